@@ -1,0 +1,121 @@
+"""What an evaluation found, and how it reads."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+_FEWEST_RECORDS = 100
+
+
+@dataclass(frozen=True)
+class Score:
+    """What the synthetic data scores, and what real held-out data scores in its place."""
+
+    value: float
+    holdout: float | None = None
+
+    @property
+    def excess(self) -> float:
+        return self.value - (self.holdout or 0.0)
+
+
+@dataclass(frozen=True)
+class Utility:
+    target: str
+    metric: str
+    score: Score
+
+
+@dataclass(frozen=True)
+class LevelScores:
+    """The records, or the items of one list. A score is None where there is too little to measure it on."""
+
+    name: str
+    shape: Score
+    trend: Score | None
+    detect: Score | None
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """How like the real data the synthetic data is. Fields and pairs come worst first, with distances in percent."""
+
+    records: tuple[int, int, int]  # Real, synthetic and holdout.
+    levels: tuple[LevelScores, ...]
+    fields: dict[str, Score]
+    pairs: dict[tuple[str, str], Score]
+    closer: float
+    identical: Score
+    identical_by_chance: float
+    utility: Utility | None
+    keys: tuple[str, ...]  # Row numbers and the like, which are not scored.
+
+    def scores(self) -> dict[str, float]:
+        """Give shape, trend, detect, closer, identical and tstr, and NAME.shape, .trend and .detect for each list."""
+        return {key: score.value for key, (score, _) in self.measures().items()}
+
+    def holdout_scores(self) -> dict[str, float]:
+        """Give what real data scores, under the same keys."""
+        return {key: score.holdout for key, (score, _) in self.measures().items() if score.holdout is not None}
+
+    def measures(self) -> dict[str, tuple[Score, str]]:
+        """Give each headline score with its meaning."""
+        out: dict[str, tuple[Score | None, str]] = {}
+        for level in self.levels:
+            prefix, rows = (f"{level.name}.", "items") if level.name else ("", "records")
+            out[prefix + "shape"] = level.shape, f"distance of each field of the {rows}, %; lower is better"
+            out[prefix + "trend"] = level.trend, "distance of each pair of fields, %; lower is better"
+            out[prefix + "detect"] = level.detect, f"ROC AUC of telling synthetic {rows} from real; 0.5 is best"
+        out["closer"] = Score(self.closer), "nearness to the real records; 0.5 is best, more means copying"
+        out["identical"] = self.identical, "share of records that equal a real record"
+        if self.utility:
+            meaning = f"{self.utility.metric} for {self.utility.target} after training on it; higher is better"
+            out["tstr"] = self.utility.score, meaning
+        return {key: (score, meaning) for key, (score, meaning) in out.items() if score is not None}
+
+    @property
+    def copies(self) -> bool:
+        """Whether records are nearer to the real ones, or more often the same, than chance explains."""
+        count = min(*(n for n in self.records if n), 4_000)
+        chance = max(self.identical_by_chance, self.identical.holdout or 0.0)
+        margin = 3 * sqrt(2 * chance * (1 - chance) / count) + 0.001
+        return self.closer > 0.53 + 1.5 / sqrt(count) or self.identical.value > chance + margin
+
+    @property
+    def grade(self) -> str:
+        """One of "copies", "unknown", "good", "fair" and "poor"."""
+        if self.copies:
+            return "copies"
+        if self.levels[0].detect is None or min(n for n in self.records if n) < _FEWEST_RECORDS:
+            return "unknown"
+        detect = max(level.detect.value for level in self.levels if level.detect)
+        return "good" if detect < 0.6 else "fair" if detect < 0.8 else "poor"
+
+    @property
+    def verdict(self) -> str:
+        return {
+            "copies": "The synthetic data copies real records. Do not share it.",
+            "unknown": f"There are too few records for a verdict: each table needs {_FEWEST_RECORDS}.",
+            "good": "The synthetic data is hard to tell from the real data, and shows no sign of copying.",
+            "fair": "The synthetic data can sometimes be told from the real data. It shows no sign of copying.",
+            "poor": "The synthetic data is easy to tell from the real data. It shows no sign of copying.",
+        }[self.grade]
+
+    def __repr__(self) -> str:
+        measures = self.measures()
+        sections = {
+            "Scores": [(key, score, meaning) for key, (score, meaning) in measures.items()],
+            "Worst fields, %": [(name, score, "") for name, score in list(self.fields.items())[:5]],
+            "Worst pairs, %": [(" × ".join(pair), score, "") for pair, score in list(self.pairs.items())[:5]],
+        }
+        width = max(len(title) for title in [*sections, *(row[0] for rows in sections.values() for row in rows)]) + 2
+        held = self.records[2] > 0
+        lines = [self.verdict]
+        for title, rows in sections.items():
+            if rows:
+                lines += ["", f"{title:<{width}}  synthetic{'  holdout' * held}"]
+            for name, score, meaning in rows:
+                beside = " " * 9 * held if score.holdout is None else f"{score.holdout:9.3f}"
+                lines.append(f"  {name:<{width}}{score.value:9.3f}{beside}  {meaning}".rstrip())
+        if self.keys:
+            lines += ["", f"Keys, not scored: {', '.join(self.keys)}"]
+        return "\n".join(lines)
