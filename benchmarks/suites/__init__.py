@@ -1,0 +1,1 @@
+"""The suites. Each module's `measure(settings)` gives a list of tables."""
