@@ -165,7 +165,8 @@ class _Struct:
 
         suspects: dict[str, tuple[int, int]] = {}
         passed = np.argwhere((strength >= _WEAKEST) & (z > 4))
-        for outcome, candidate in passed[np.argsort(-strength[*passed.T])]:
+        promise = strength * np.minimum(z, 15)  # The strongest, among those that are sure to be confirmed.
+        for outcome, candidate in passed[np.argsort(-promise[*passed.T])]:
             if _p_value(z[outcome, candidate]) * tests <= _SIGNIFICANCE:
                 suspects.setdefault(str(self._owners[candidates[candidate]]), (outcome, candidate))
         findings = []

@@ -5,15 +5,14 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation import fidelity
 from nestcodec.evaluation.frames import REAL, Frame, drop, find_keys, frame_of
 from nestcodec.evaluation.levels import Level, read_levels, subsample
-from nestcodec.evaluation.result import Evaluation, LevelScores, Score
-from nestcodec.files import as_table
+from nestcodec.evaluation.result import RECORDS, Evaluation, LevelScores, Score
 
-_RECORDS = 50_000
 _BYTES = 24_000_000
 _PAIRS = 3_000
 _DETECTED_LISTS = 6
@@ -52,15 +51,25 @@ def require(module: str, package: str) -> None:
 
 def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: int) -> Comparison:
     require("sklearn", "scikit-learn")
-    from nestcodec.evaluation import copying, learners
+    import sklearn  # noqa: F401  Its threads can be limited only once it is loaded.
+    from threadpoolctl import threadpool_limits
+
+    from nestcodec.files import as_table
 
     given = {"real": real, "synthetic": synthetic} | ({} if holdout is None else {"holdout": holdout})
     tables = [as_table(data) for data in given.values()]
     for role, table in zip(given, tables, strict=True):
         if not table.num_rows:
             raise NestcodecError(f"The {role} data has no records, so there is nothing to compare.")
-    rng = np.random.default_rng(seed)
-    samples = [subsample(table, _RECORDS, _BYTES, rng) for table in tables]
+    # Threads spin while they wait for each other, which on a busy machine is many times slower than one thread.
+    with threadpool_limits(1):
+        return _compare(tables, target, np.random.default_rng(seed))
+
+
+def _compare(tables: list[pa.Table], target: str | None, rng: np.random.Generator) -> Comparison:
+    from nestcodec.evaluation import copying, learners
+
+    samples = [subsample(table, RECORDS, _BYTES, rng) for table in tables]
     root = read_levels(*samples)
     # A copy may be of any real record, sampled or not.
     whole = root if samples[REAL] is tables[REAL] else read_levels(tables[REAL], *samples[1:])
@@ -94,13 +103,15 @@ def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: i
         )
         for frame, shape, trend, suspicion in measured
     )
+    closer, nearness = copying.nearest(frames[0], rng)
     identical, by_chance = copying.identical(whole)
     evaluation = Evaluation(
         records=(tables[0].num_rows, tables[1].num_rows, sum(table.num_rows for table in tables[2:])),
         levels=levels,
         fields=_worst_first(fields),
         pairs=_worst_first(pairs),
-        closer=copying.closer(frames[0], rng),
+        closer=closer,
+        nearness=nearness,
         identical=identical,
         identical_by_chance=by_chance,
         utility=utility,

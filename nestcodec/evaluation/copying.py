@@ -6,43 +6,44 @@ from sklearn.neighbors import NearestNeighbors
 
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
 from nestcodec.evaluation.levels import Level
-from nestcodec.evaluation.result import Score
+from nestcodec.evaluation.result import FEWEST, QUERIES, Score
 
-_QUERIES = 4_000
-_REFERENCES = 25_000
 _COLUMNS = 100
 _CATEGORIES = 20
 
 
-def closer(frame: Frame, rng: np.random.Generator) -> float:
-    """Give the share of synthetic records that lie nearer to the real records than to as many of the holdout.
+def nearest(frame: Frame, rng: np.random.Generator) -> tuple[float | None, float]:
+    """Give two measures that are 0.5 for fresh records and near 1 for copies, exact or not.
 
-    Without a holdout, give the chance that a synthetic record lies nearer to the real records than a real one lies
-    to the others. Both are 0.5 for fresh records and near 1 for copies.
+    The first needs a holdout: the share of synthetic records nearer to the real records than to as many of the holdout.
+    The second is the chance that a synthetic record singles out its nearest real record from the second nearest more
+    sharply than a real record does among the others. Being a ratio, it does not punish records in dense regions.
     """
-    real, synthetic, holdout = (rng.permutation(rows)[:_REFERENCES] for rows in frame.rows)
+    real, synthetic, holdout = (rng.permutation(rows) for rows in frame.rows)
     columns = rng.permutation(len(frame.columns))[:_COLUMNS]
-    queries = _embed(frame, columns, synthetic[:_QUERIES])
-    if len(holdout):
-        count = min(len(real), len(holdout))
-        near, far = (_distances(_embed(frame, columns, rows[:count]), queries, 1) for rows in (real, holdout))
-        return float(np.mean(np.sign(far - near)) + 1) / 2
-    points = _embed(frame, columns, real)
-    near, usual = _distances(points, queries, 1), _distances(points, points[:_QUERIES], min(2, len(real)))
-    farther = rankdata(np.append(near, usual))[: len(near)].mean() - (len(near) + 1) / 2
-    return float(1 - farther / len(usual))
+    points, queries = _embed(frame, columns, real), _embed(frame, columns, synthetic[:QUERIES])
+    closer = None
+    if count := min(len(real), len(holdout)):
+        near, far = (_distances(each, queries, 1) for each in (points[:count], _embed(frame, columns, holdout[:count])))
+        closer = float(np.mean(np.sign(far - near)) + 1) / 2
+    if len(real) < 3:
+        return closer, 0.5
+    distances = np.vstack([_distances(points, queries, 2), _distances(points, points[:QUERIES], 3)[:, 1:]]) + 1e-12
+    ranks = rankdata(distances[:, 0] / distances[:, 1])
+    return closer, float(ranks[len(queries) :].mean() - ranks[: len(queries)].mean()) / len(ranks) + 0.5
 
 
 def identical(root: Level) -> tuple[Score, float]:
-    """Give the share of records that equal a real record in every field and item, and that share by chance.
+    """Give the share of records that equal a rare real record in every field and item, and that share by chance.
 
-    Chance is the share of real records that equal another real record.
+    Chance is what the holdout scores, or without one, what each real record scores against the others.
     """
     prints = _fingerprints(root)
     known, counts = np.unique(prints[root.source == REAL], return_counts=True)
-    synthetic, holdout = (np.isin(prints[root.source == source], known) for source in (SYNTHETIC, HOLDOUT))
-    score = Score(float(synthetic.mean()), float(holdout.mean()) if len(holdout) else None)
-    return score, float(counts[counts > 1].sum() / counts.sum())
+    synthetic, holdout = (np.isin(prints[root.source == k], known[counts < FEWEST]) for k in (SYNTHETIC, HOLDOUT))
+    if len(holdout):
+        return Score(float(synthetic.mean()), float(holdout.mean())), float(holdout.mean())
+    return Score(float(synthetic.mean())), float(counts[(counts > 1) & (counts <= FEWEST)].sum() / counts.sum())
 
 
 def _embed(frame: Frame, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -59,15 +60,15 @@ def _embed(frame: Frame, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.hstack(parts)
 
 
-def _distances(points: np.ndarray, queries: np.ndarray, rank: int) -> np.ndarray:
-    distances, _ = NearestNeighbors(n_neighbors=rank, algorithm="brute").fit(points).kneighbors(queries)
-    return np.round(distances[:, -1] ** 2, 11)  # Equal distances must tie, whatever the rounding errors.
+def _distances(points: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    distances, _ = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points).kneighbors(queries)
+    return np.round(distances**2, 11)  # Equal distances must tie, whatever the rounding errors.
 
 
 def _fingerprints(level: Level) -> np.ndarray:
     prints = _mixed(level.position.astype(np.uint64))
     for column in level.columns:
-        prints = _mixed(prints + np.where(np.isnan(column.values), np.inf, column.values + 0.0).view(np.uint64))
+        prints = _mixed(prints + (column.values + 0.0).view(np.uint64))
     for child in level.children:
         np.add.at(prints, child.owner, _fingerprints(child))
         prints = _mixed(prints)

@@ -96,7 +96,9 @@ class Conditioned:
             fitted = pair - left
             places = _standardised(np.vstack([fitted, *(one.score for one in self._ranked[:3])])).T
             places = places + rng.normal(0, 1e-6, places.shape)
-            neighbours = KDTree(places).query(places, _NEIGHBOURS + 1, eps=0.5)[1][:, 1:]
+            distances, neighbours = (part[:, 1:] for part in KDTree(places).query(places, _NEIGHBOURS + 1, eps=0.5))
+            if not all(one.is_discrete for one in self._ranked) and _fades(left, distances[:, :2], neighbours[:, :2]):
+                return 0.0, 0.0
             curves = [_hinges(values, 15) for values in fitted]
             crossed = _products(*(np.vstack([values, _hinges(values, 3)]) for values in fitted))
             basis, gram = self._extended(np.vstack([*curves, crossed, left[:, neighbours].mean(axis=2)]))
@@ -110,6 +112,13 @@ class Conditioned:
     def _extended(self, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         across = self._basis @ more.T
         return np.vstack([self._basis, more]), np.block([[self._gram, across], [across.T, more @ more.T]])
+
+
+def _fades(left: np.ndarray, distances: np.ndarray, neighbours: np.ndarray) -> bool:
+    """Tell whether the residuals' covariance mostly vanishes between close neighbours, as a regression's error does."""
+    products = (left[:, :, None] - left[:, neighbours]).prod(axis=0) / 2
+    covariance = left.prod(axis=0).mean()
+    return products[distances <= np.quantile(distances, 0.75)].mean() * covariance < 0.3 * covariance**2
 
 
 def _measure(one: np.ndarray, other: np.ndarray, variance: np.ndarray, terms: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,6 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
-from threadpoolctl import threadpool_limits
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
@@ -109,10 +108,8 @@ def _predict(
     if len(found) < 2 or not len(columns):
         return np.full(len(test), answers.mean()) if classes is None else np.zeros((len(test), len(classes)))
     options = {"categorical_features": frame.is_category[columns], "random_state": int(rng.integers(2**31))}
-    # The trees' threads spin while they wait, which on a busy machine is many times slower than one thread.
-    with threadpool_limits(1, "openmp"):
-        if classes is None:
-            return HistGradientBoostingRegressor(**options).fit(seen, answers).predict(unseen)
-        stopping = "auto" if counts.min() > 1 else False  # Its split is stratified.
-        model = HistGradientBoostingClassifier(early_stopping=stopping, **options).fit(seen, answers.astype(int))
-        return model.predict_proba(unseen) @ (model.classes_[:, None] == classes)
+    if classes is None:
+        return HistGradientBoostingRegressor(**options).fit(seen, answers).predict(unseen)
+    stopping = "auto" if counts.min() > 1 else False  # Its split is stratified.
+    model = HistGradientBoostingClassifier(early_stopping=stopping, **options).fit(seen, answers.astype(int))
+    return model.predict_proba(unseen) @ (model.classes_[:, None] == classes)

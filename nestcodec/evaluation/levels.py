@@ -97,7 +97,7 @@ def read_levels(*tables: pa.Table) -> Level:
 
 def subsample(table: pa.Table, records: int, size: int, rng: np.random.Generator) -> pa.Table:
     """Draw at most so many records, and about `size` bytes, in their order."""
-    count = min(records, max(500, size * table.num_rows // max(table.nbytes, 1)))
+    count = min(records, max(200, size * table.num_rows // max(table.nbytes, 1)))
     if count >= table.num_rows:
         return table
     rows = np.sort(rng.choice(table.num_rows, count, replace=False))
@@ -149,7 +149,9 @@ def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> Non
 
 def _leaf(path: Path, name: str, kind: pa.DataType, arrays: Sequence[pa.Array]) -> Column:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return Column(path, name, np.clip(_joined(arrays), -_LARGEST, _LARGEST), kind)
+        values = _joined(arrays)
+        values[np.isnan(values)] = np.nan  # One NaN for all: arithmetic warns at a signalling one.
+        return Column(path, name, np.clip(values, -_LARGEST, _LARGEST), kind)
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         whole = pa.int32() if kind.bit_width == 32 else pa.int64()
         ticks = _joined([array.cast(kind, safe=False).cast(whole) for array in arrays])

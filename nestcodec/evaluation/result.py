@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from math import sqrt
 
+FEWEST = 5  # A value or a record is rare if fewer records hold it.
+QUERIES = 4_000  # Synthetic records whose nearest real records are looked up.
+RECORDS = 50_000  # The most that are scored from one table.
 _FEWEST_RECORDS = 100
 
 
@@ -43,14 +46,15 @@ class Evaluation:
     levels: tuple[LevelScores, ...]
     fields: dict[str, Score]
     pairs: dict[tuple[str, str], Score]
-    closer: float
+    closer: float | None  # Needs a holdout.
+    nearness: float
     identical: Score
     identical_by_chance: float
     utility: Utility | None
     keys: tuple[str, ...]  # Row numbers and the like, which are not scored.
 
     def scores(self) -> dict[str, float]:
-        """Give shape, trend, detect, closer, identical and tstr, and NAME.shape, .trend and .detect for each list."""
+        """Give the headline scores: shape, trend, detect, closer and so on, and NAME.shape and so on for a list."""
         return {key: score.value for key, (score, _) in self.measures().items()}
 
     def holdout_scores(self) -> dict[str, float]:
@@ -65,8 +69,13 @@ class Evaluation:
             out[prefix + "shape"] = level.shape, f"distance of each field of the {rows}, %; lower is better"
             out[prefix + "trend"] = level.trend, "distance of each pair of fields, %; lower is better"
             out[prefix + "detect"] = level.detect, f"ROC AUC of telling synthetic {rows} from real; 0.5 is best"
-        out["closer"] = Score(self.closer), "nearness to the real records; 0.5 is best, more means copying"
-        out["identical"] = self.identical, "share of records that equal a real record"
+        copying = "0.5 is best, more means copying"
+        if self.closer is None:
+            out["closer"] = Score(self.nearness), f"nearness to single real records; {copying}"
+        else:
+            out["closer"] = Score(self.closer), f"share nearer to the real data than to the holdout; {copying}"
+            out["nearness"] = Score(self.nearness), f"nearness to single real records; {copying}"
+        out["identical"] = self.identical, "share of records that equal a rare real record"
         if self.utility:
             meaning = f"{self.utility.metric} for {self.utility.target} after training on it; higher is better"
             out["tstr"] = self.utility.score, meaning
@@ -75,10 +84,12 @@ class Evaluation:
     @property
     def copies(self) -> bool:
         """Whether records are nearer to the real ones, or more often the same, than chance explains."""
-        count = min(*(n for n in self.records if n), 4_000)
-        chance = max(self.identical_by_chance, self.identical.holdout or 0.0)
-        margin = 3 * sqrt(2 * chance * (1 - chance) / count) + 0.001
-        return self.closer > 0.53 + 1.5 / sqrt(count) or self.identical.value > chance + margin
+        count = min(*(n for n in self.records if n), RECORDS)
+        if max(self.closer or 0.0, self.nearness) > 0.53 + 1.5 / sqrt(min(count, QUERIES)):
+            return True
+        # Beside sampling error, allow for a generator that is a little too fond of likely records.
+        variance = self.identical_by_chance * (1 - self.identical_by_chance)
+        return self.identical.value > self.identical_by_chance + variance / 4 + 5 * sqrt(variance / count) + 5 / count
 
     @property
     def grade(self) -> str:

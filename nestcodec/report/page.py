@@ -1,0 +1,48 @@
+"""Write the page."""
+
+import os
+from typing import Any
+
+from nestcodec.errors import NestcodecError
+from nestcodec.evaluation import Evaluation
+from nestcodec.evaluation.comparison import compare, require
+from nestcodec.files import refuse_overwriting_inputs, replacing
+from nestcodec.files.atomic import PathLike
+
+
+def write_report(
+    real: Any,
+    synthetic: Any,
+    path: PathLike,
+    holdout: Any = None,
+    target: str | None = None,
+    model: Any = None,
+    treatment: str | None = None,
+    outcome: str | None = None,
+) -> Evaluation:
+    """Write one HTML page that needs no network: the verdict, the worst fields, and real against synthetic plots.
+
+    The tables and `target` are as for `evaluate`, whose result is returned. A `model` adds its codec tree, training
+    curve and causal graph, and with the dotted paths `treatment` and `outcome`, the response of one to the other.
+    The page shows no real value that fewer than five records hold.
+    """
+    require("matplotlib", "matplotlib")
+    from nestcodec.report import data_sections, markup, model_sections, plots
+
+    if (treatment is not None or outcome is not None) and any(part is None for part in (model, treatment, outcome)):
+        raise NestcodecError("A response curve needs a model, a treatment and an outcome. Give all three.")
+    refuse_overwriting_inputs(
+        path, [data for data in (real, synthetic, holdout) if isinstance(data, str | os.PathLike)]
+    )
+    with replacing(path) as temporary, plots.style():
+        comparison = compare(real, synthetic, holdout, target, seed=0)
+        parts = [*data_sections.summary(comparison.evaluation)]
+        about_model: list[str] = []
+        if model is not None:
+            parts += model_sections.caution(model)
+            about_model += model_sections.description(model)
+            if treatment is not None and outcome is not None:
+                about_model += model_sections.response(model, comparison.root, treatment, outcome)
+        parts += [*data_sections.scores(comparison.evaluation), *data_sections.figures(comparison), *about_model]
+        temporary.write_text(markup.document("Synthetic data report", parts), encoding="utf-8")
+    return comparison.evaluation
