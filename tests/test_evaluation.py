@@ -60,8 +60,7 @@ def test_shuffled_lists_show_in_the_steps():
     intact = evaluate(real, fresh)
     assert result.fields["visits.severity"] == intact.fields["visits.severity"]
     assert result.fields["visits.severity (step)"].value > intact.fields["visits.severity (step)"].value + 3
-    assert intact.scores()["visits.detect"] < 0.56
-    assert result.scores()["visits.detect"] > 0.6
+    assert (intact.grade, result.grade) == ("good", "fair")
 
 
 @pytest.mark.parametrize("held", [0, 60, 400])

@@ -82,9 +82,13 @@ class Evaluation:
         return {key: (score, meaning) for key, (score, meaning) in out.items() if score is not None}
 
     @property
+    def _fewest(self) -> int:
+        return min(count for count in self.records if count)
+
+    @property
     def copies(self) -> bool:
         """Whether records are nearer to the real ones, or more often the same, than chance explains."""
-        count = min(*(n for n in self.records if n), RECORDS)
+        count = min(self._fewest, RECORDS)
         if max(self.closer or 0.0, self.nearness) > 0.53 + 1.5 / sqrt(min(count, QUERIES)):
             return True
         # Beside sampling error, allow for a generator that is a little too fond of likely records.
@@ -96,10 +100,11 @@ class Evaluation:
         """One of "copies", "unknown", "good", "fair" and "poor"."""
         if self.copies:
             return "copies"
-        if self.levels[0].detect is None or min(n for n in self.records if n) < _FEWEST_RECORDS:
+        if self.levels[0].detect is None or self._fewest < _FEWEST_RECORDS:
             return "unknown"
         detect = max(level.detect.value for level in self.levels if level.detect)
-        return "good" if detect < 0.6 else "fair" if detect < 0.8 else "poor"
+        chance = 1.5 / sqrt(self._fewest)  # About three standard errors.
+        return "good" if detect < 0.5 + max(0.05, chance) else "fair" if detect < 0.8 else "poor"
 
     @property
     def verdict(self) -> str:

@@ -86,6 +86,7 @@ def training(epochs: Sequence[float], curves: dict[str, Sequence[float]]) -> str
         if len(losses):
             axes.plot(epochs, losses, ".-", color=colour, label=name)
     axes.set(xlabel="epoch", ylabel="loss")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.legend()
     return _image(figure, "Loss by epoch")
 
@@ -118,14 +119,16 @@ def causal_graph(graph: nx.DiGraph, missing: Sequence[tuple[str, str]]) -> str:
     axes.set_axis_off()
     box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": REAL_COLOUR}
     boxes = {node: axes.text(*at, short(str(node)), ha="center", va="center", bbox=box) for node, at in places.items()}
-    figure.draw_without_rendering()  # Sizes the boxes, at which the arrows stop.
-    styles = {"arrowstyle": "-|>", "color": "#555555"}, {"arrowstyle": "-", "color": ALARM_COLOUR, "linestyle": "--"}
+    styles = (
+        {"arrowstyle": "-|>", "color": "#555555", "mutation_scale": 11},
+        {"arrowstyle": "-", "color": ALARM_COLOUR, "linestyle": "--"},
+    )
     for edges, look in zip((graph.edges, missing), styles, strict=True):
         for cause, effect in edges:
             ends = {"patchA": boxes[cause].get_bbox_patch(), "patchB": boxes[effect].get_bbox_patch()}
             others = [at for node, at in places.items() if node not in (cause, effect)]
             arrow = look | ends | {"connectionstyle": f"arc3,rad={_bend(places[cause], places[effect], others)}"}
-            axes.annotate("", places[effect], places[cause], arrowprops=arrow, zorder=1)
+            axes.annotate("", places[effect], places[cause], arrowprops=arrow)
     return _image(figure, "The causal graph")
 
 
