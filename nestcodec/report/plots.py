@@ -119,7 +119,7 @@ def causal_graph(graph: nx.DiGraph, missing: Sequence[tuple[str, str]]) -> str:
     axes.set_axis_off()
     box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": REAL_COLOUR}
     boxes = {node: axes.text(*at, short(str(node)), ha="center", va="center", bbox=box) for node, at in places.items()}
-    styles = (
+    styles: tuple[dict[str, object], ...] = (
         {"arrowstyle": "-|>", "color": "#555555", "mutation_scale": 11},
         {"arrowstyle": "-", "color": ALARM_COLOUR, "linestyle": "--"},
     )
