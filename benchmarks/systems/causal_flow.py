@@ -80,14 +80,14 @@ class Fitted:
     @torch.no_grad()
     def sample(self, n: int, seed: int, do: dict[str, Any] | None = None) -> pa.Table:
         self._seed(seed)
-        chunks = []
-        for size in np.diff([*range(0, n, CHUNK), n]).tolist():
+        x = torch.empty(n, len(self.fields))
+        for chunk in x.split(CHUNK):
             if do:
-                uniform = self.generator.random((len(self.fields), size))
-                chunks.append(self.flow().sample_interventional(*self._intervention(do, uniform), (size,)))
+                uniform = self.generator.random((len(self.fields), len(chunk)))
+                chunk.copy_(self.flow().sample_interventional(*self._intervention(do, uniform), (len(chunk),)))
             else:
-                chunks.append(self.flow().sample((size,)))
-        return self._decode(torch.cat(chunks))
+                chunk.copy_(self.flow().sample((len(chunk),)))
+        return self._decode(x)
 
     @torch.no_grad()
     def counterfactual(self, records: pa.Table, do: dict[str, Any], seed: int) -> pa.Table:
