@@ -5,8 +5,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Named one by one because the package imports lazily, and imports are not to be timed.
-from nestcodec import confidence_interval, fit
+import nestcodec as nc
+from nestcodec import fit  # The package imports lazily, and imports are not to be timed.
 
 
 class Fitted:
@@ -28,7 +28,7 @@ class Fitted:
         return float(self.model.effect(**question).value)
 
     def interval(self, **question: Any) -> dict[str, float]:
-        interval = confidence_interval(self.train, graph=self.graph, **question)
+        interval = nc.confidence_interval(self.train, graph=self.graph, **question)
         return {name: float(getattr(interval, name)) for name in ("value", "low", "high")}
 
     def marginals(self, n: int, seed: int, do: dict[str, Any]) -> dict[str, dict[str, float]]:
