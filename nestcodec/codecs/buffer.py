@@ -1,0 +1,57 @@
+"""Collects blocks of rows, lists inside them included, into arrays of fixed size."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nestcodec.codecs.values import Array, Ragged, Tree, is_ragged, masked, take
+
+
+class Buffer(NamedTuple):
+    rows: Tree
+    count: Array
+    inner: tuple["Buffer", ...]  # the items of each list in `rows`, which itself holds only starts and lengths
+    full: Array  # a block did not fit
+
+    @staticmethod
+    def like(blank: Tree) -> "Buffer":
+        nodes, structure = jax.tree.flatten(blank, is_leaf=is_ragged)
+        inner = tuple(Buffer.like(node.items) for node in nodes if is_ragged(node))
+        rows = structure.unflatten([node._replace(items=None) if is_ragged(node) else node for node in nodes])
+        return Buffer(rows, jnp.int32(0), inner, jnp.bool_(False))
+
+    def append(self, block: Tree, count: Array) -> "Buffer":
+        """Add the first `count` rows of `block`. Whatever follows them is overwritten by the next block."""
+        nodes, structure = jax.tree.flatten(block, is_leaf=is_ragged)
+        inner: list[Buffer] = []
+        for number, node in enumerate(nodes):
+            if is_ragged(node):
+                items = self.inner[len(inner)]
+                inner.append(items.append(node.items, jnp.max(node.starts + node.lengths)))
+                nodes[number] = Ragged(node.starts + items.count, node.lengths, None)
+        block = structure.unflatten(nodes)
+        space, needed = (len(jax.tree.leaves(tree)[0]) for tree in (self.rows, block))
+        full = self.full | (self.count + needed > space)
+        for items in inner:
+            full |= items.full
+        rows = jax.tree.map(lambda to, new: jax.lax.dynamic_update_slice_in_dim(to, new, self.count, 0), self.rows, block)
+        return Buffer(rows, self.count + count, tuple(inner), full)
+
+    def contents(self) -> Tree:
+        inner = iter(self.inner)
+
+        def restore(node: Tree) -> Tree:
+            return node._replace(items=next(inner).contents()) if is_ragged(node) else node
+
+        return jax.tree.map(restore, self.rows, is_leaf=is_ragged)
+
+
+def compact(tree: Tree, rows: Array, count: Array) -> Tree:
+    """Take `rows`, of which the first `count` matter; the lists in the others are emptied."""
+    used = jnp.arange(len(rows)) < count
+
+    def empty(node: Tree) -> Tree:
+        return Ragged(*masked(used, node[:2]), node.items) if is_ragged(node) else node
+
+    return jax.tree.map(empty, take(tree, rows), is_leaf=is_ragged)

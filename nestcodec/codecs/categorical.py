@@ -1,0 +1,129 @@
+"""Classes. Axes: B rows, K classes after padding."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nestcodec.codecs.layers import Head, Network, Table
+from nestcodec.codecs.leaf import LeafCodec
+from nestcodec.codecs.match import Match, bucket, mismatch, padded
+from nestcodec.codecs.noise import Noise, pick
+from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
+from nestcodec.codecs.values import Anchors, Array, Code, Tree
+
+RARE = 0  # the class of values that are rare or were never seen
+NEVER = -1e9  # a logit whose probability is exactly zero
+_UNSEEN = 1e-7  # the share at which a class starts if training has none of it
+
+
+class Classes(NamedTuple):
+    log_probs: Array  # [B, K]
+    roughness: Array  # [B, 1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CategoricalCodec(LeafCodec):
+    """P(x = k | c) = softmax(W c + b)_k, over class 0 for rare values and one class for each frequent value.
+
+    In a list, a further learned term favours the previous item's class.
+
+    Args:
+        ordered: whether counterfactuals keep a record's quantile rather than its Gumbel noise. By default, as the
+            data's type says.
+        shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
+        draws_rare: whether sampling draws class 0, or shares its probability out among the others.
+        match: a rule that ties the classes to a parent.
+        provisional: whether `fit` may find the field to be a key or text instead.
+    """
+
+    ordered: bool | None = None
+    shares: np.ndarray | None = None
+    draws_rare: bool = False
+    match: Match | None = None
+    provisional: bool = False
+    note: str = ""
+
+    @property
+    def _shares(self) -> np.ndarray:
+        if self.shares is None:
+            raise ValueError("This CategoricalCodec has no classes yet. Fit it, or pass `shares`.")
+        return self.shares
+
+    @property
+    def _classes(self) -> int:
+        return bucket(len(self._shares), 16)
+
+    @property
+    def embedding_size(self) -> int:
+        return {16: 8, 64: 12, 256: 16}.get(self._classes, 24)
+
+    @property
+    def signature(self) -> Hashable:
+        return "categorical", self._classes, bool(self.ordered), self.match and self.match.size
+
+    def describe(self, child: str | None = None) -> str:
+        return f"Categorical({self.note})" if self.note else "Categorical"
+
+    def blank(self, rows: int, room: int = 1) -> Code:
+        return Code(jnp.zeros(rows, jnp.int32))
+
+    @property
+    def _table(self) -> Network:
+        return Network(Table, self._classes, self.embedding_size, 0.6)
+
+    def init(self, rng: np.random.Generator, socket: Socket) -> Params:
+        count = len(self._shares)
+        start = padded(np.log(np.maximum(self._shares, _UNSEEN)), self._classes, NEVER)
+        trend = padded(np.linspace(-1, 1, count), self._classes + 1, 0)
+        fixed = {"start": start, "draws_rare": np.array(self.draws_rare or count == 1)}
+        return {
+            "table": self._table.init(rng),
+            "head": Network(Head, socket.condition_size, self._classes + 1, trend=trend).init(rng),
+            FIXED: fixed | ({} if self.match is None else self.match.tables(self._classes)),
+        }
+
+    def encode(self, params: Params, x: Code) -> tuple[Array, Tree]:
+        return self._table(params["table"], x.number), x.anchors
+
+    def decode(self, params: Params, c: Array, h: Anchors) -> Classes:
+        total, flexible = Network(Head, c.shape[1], self._classes + 1)(params["head"], c)
+        logits = total[:-1] + params[FIXED]["start"][:, None]
+        if h.previous is not None:
+            classes = jnp.arange(self._classes, dtype=jnp.float32)[:, None]
+            repeats = (classes == h.previous.coarse[None]) & h.previous.known[None]
+            logits += jnp.where(repeats, 2 * total[-1:], 0.0)
+        if self.match is not None and h.sibling is not None:
+            logits += mismatch(params[FIXED], h.sibling)
+        log_probs = jax.nn.log_softmax(logits, axis=0)
+        roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * flexible[:-1] ** 2, axis=0)
+        return Classes(log_probs.T, roughness[:, None])
+
+    def _is(self, x: Code) -> Array:
+        return jnp.arange(self._classes)[:, None] == x.number[None]
+
+    def loss(self, params: Params, x: Code, d: Classes) -> Loss:
+        return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), d.roughness)
+
+    def _drawable(self, params: Params, d: Classes, rare_too: Array) -> Array:
+        """Give the probabilities [K, B] that sampling uses."""
+        allowed = (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"] | rare_too
+        return jax.nn.softmax(jnp.where(allowed, d.log_probs.T, NEVER), axis=0)
+
+    def draw(self, params: Params, noise: Noise, d: Classes) -> Code:
+        return Code(pick(self._drawable(params, d, False), noise.uniform()))
+
+    def carry(self, params: Params, noise: Noise, x: Code, factual: Classes, d: Classes) -> Code:
+        was_rare = (x.number == RARE)[None]
+        then, now = self._drawable(params, factual, was_rare), self._drawable(params, d, was_rare)
+        if self.ordered:
+            below = jnp.arange(self._classes)[:, None] < x.number[None]
+            quantile = jnp.sum(then * jnp.where(self._is(x), noise.uniform()[None], below.astype(then.dtype)), axis=0)
+            return Code(pick(now, quantile))
+        # Gumbel-max as a race: class k arrives at clock_k / p_k, and the factual class is known to have won.
+        winning_time, extra = -jnp.log(noise.uniform()), -jnp.log(noise.uniforms(self._classes))
+        clocks = winning_time[None] * then + jnp.where(self._is(x), 0.0, extra)
+        return Code(jnp.argmin(jnp.where(now > 0, clocks / now, jnp.inf), axis=0))

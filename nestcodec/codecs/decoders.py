@@ -1,0 +1,159 @@
+"""Networks that give each field of a struct its conditioning vector, c_k = H(c, {e_i : i a parent of k}).
+
+All are exact at any depth: a node reads its parents' embeddings, never their hidden states, which would show it its
+grandparents. `__call__` serves all nodes at once, for the loss; `start`, `remember` and `node` serve one at a time,
+for sampling. Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings together, H hidden units.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nestcodec.codecs.layers import Dense, activation, parameter
+from nestcodec.codecs.values import Array, Tree
+
+_HEADS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """Who reads whom. Node k's embedding takes up `sizes[k]` columns, after c and the earlier nodes'."""
+
+    condition_size: int
+    sizes: np.ndarray  # [F]
+    parents: np.ndarray  # [F, F], true where the column is a parent of the row
+    order: np.ndarray  # the nodes, parents first
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return self.condition_size + np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def reads(self) -> np.ndarray:
+        """[F, I]: the columns that each node may read."""
+        everyone = np.ones((len(self.sizes), self.condition_size), bool)
+        return np.concatenate([everyone, np.repeat(self.parents, self.sizes, axis=1)], axis=1)
+
+    @cached_property
+    def own_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's columns, padded to the widest, and which of those are real."""
+        inside = np.arange(self.sizes.max())[None] < self.sizes[:, None]
+        return np.where(inside, self.offsets[:, None] + np.arange(self.sizes.max())[None], 0), inside
+
+    def start(self, c: Array) -> Array:
+        """Give the columns [I + padding, B] before any node is drawn."""
+        return jnp.pad(c.T, ((0, self.sizes.sum() + self.sizes.max()), (0, 0)))
+
+    def remember(self, columns: Array, node: Array, embedding: Array) -> Array:
+        """Write a node's embedding, which may come padded, into its columns."""
+        embedding, offset = embedding.T[: self.sizes.max()], jnp.asarray(self.offsets)[node]
+        own = (jnp.arange(len(embedding)) < jnp.asarray(self.sizes)[node])[:, None]
+        window = jax.lax.dynamic_slice_in_dim(columns, offset, len(embedding))
+        return jax.lax.dynamic_update_slice_in_dim(columns, jnp.where(own, embedding, window), offset, 0)
+
+
+def one(array: Array, node: Array) -> Array:
+    return jax.lax.dynamic_slice_in_dim(jnp.asarray(array), node, 1)
+
+
+class NodeLayers(hk.Module):
+    """Each node's own residual MLP, on [F, H, B]. The first channel passes through, so it stays linear."""
+
+    def __init__(self, nodes: int, width: int, layers: int) -> None:
+        super().__init__("nodes")
+        self.bias = parameter("bias", (nodes, width, 1), 0.3 * (np.arange(width) > 0)[:, None])
+        self.layers = [
+            (parameter(f"weights{n}", (nodes, width, width), width**-0.5), parameter(f"bias{n}", (nodes, width, 1)))
+            for n in range(layers - 1)
+        ]
+
+    def __call__(self, first: Array, node: Array = None) -> Array:
+        bias, layers = jax.tree.map(lambda part: part if node is None else one(part, node), (self.bias, self.layers))
+        first += bias
+        hidden = activation(first)
+        for weights, bias in layers:
+            hidden += activation(weights @ hidden + bias)
+        return jnp.where((jnp.arange(first.shape[1]) == 0)[None, :, None], first, hidden).transpose(2, 0, 1)
+
+
+def first_layer_deviation(reads: np.ndarray, width: int) -> np.ndarray:
+    """Give [F, H, I]: zero for the linear channel and for columns that a node may not read."""
+    fan_in = np.maximum(reads.sum(axis=1), 1)[:, None, None]
+    return ((np.arange(width) > 0)[None, :, None] * reads[:, None] * (2 / fan_in) ** 0.5).astype(np.float32)
+
+
+class EdgeDecoder(hk.Module):
+    """A linear map for each edge, then an MLP for each node. Its cost is quadratic in the number of fields."""
+
+    def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
+        super().__init__("edges")
+        self.wiring, (nodes, columns) = wiring, wiring.reads.shape
+        deviation = first_layer_deviation(wiring.reads, width) if hk.running_init() else 0.0
+        self.weights = parameter("weights", (nodes, width, columns), deviation)
+        self.nodes = NodeLayers(nodes, width, layers)
+
+    def __call__(self, c: Array, embeddings: Array) -> Array:
+        weights = jnp.where(self.wiring.reads[:, None], self.weights, 0.0)
+        return self.nodes(jnp.einsum("fhi,bi->fhb", weights, jnp.concatenate([c, embeddings], axis=1)))
+
+    def start(self, c: Array) -> Tree:
+        return self.wiring.start(c)
+
+    def remember(self, columns: Array, node: Array, embedding: Array) -> Tree:
+        return self.wiring.remember(columns, node, embedding)
+
+    def node(self, columns: Array, node: Array) -> Array:
+        weights = jnp.where(one(self.wiring.reads, node), one(self.weights, node)[0], 0.0)
+        return self.nodes((weights @ columns[: weights.shape[1]])[None], node)[:, 0]
+
+
+class AttentionDecoder(hk.Module):
+    """The paper's masked transformer: a query for each node attends to c and to its parents' fixed embeddings."""
+
+    def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
+        super().__init__("attention")
+        self.wiring, (nodes, widest) = wiring, wiring.own_columns[0].shape
+        self.condition = Dense(wiring.condition_size, width, name="condition")
+        self.tokens = parameter("tokens", (nodes, widest, width), max(widest, 1) ** -0.5)
+        self.places = parameter("places", (1, nodes, width), 0.5)
+        self.queries = parameter("queries", (nodes, width), 0.5)
+        sizes = {"ask": (1, 1), "offer": (1, 2), "mix": (1, 1), "widen": (1, 2), "narrow": (2, 1)}
+        self.blocks = [
+            {role: Dense(a * width, b * width, 0.7, name=f"{role}{n}") for role, (a, b) in sizes.items()}
+            for n in range(layers)
+        ]
+
+    def _attend(self, columns: Array, queries: Array, parents: Array) -> Array:
+        own, inside = self.wiring.own_columns
+        fields = jnp.einsum("feb,feh->bfh", jnp.where(inside[..., None], columns[own], 0.0), self.tokens) + self.places
+        tokens = jnp.concatenate([self.condition(columns[: self.wiring.condition_size].T)[:, None], fields], axis=1)
+        visible = jnp.pad(parents, ((0, 0), (1, 0)), constant_values=True)[None, None]
+        stream = jnp.broadcast_to(queries[None], (len(tokens), *queries.shape))
+
+        def through(layer: Dense, x: Array, *shape: int) -> Array:
+            return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], *shape, -1)
+
+        for block in self.blocks:
+            asked = through(block["ask"], stream, _HEADS)
+            keys, values = jnp.split(through(block["offer"], tokens, _HEADS), 2, axis=-1)
+            scores = jnp.einsum("bqad,bkad->baqk", asked, keys) / asked.shape[-1] ** 0.5
+            heard = jnp.einsum("baqk,bkad->bqad", jax.nn.softmax(scores, where=visible), values)
+            stream += through(block["mix"], heard.reshape(stream.shape))
+            stream += through(block["narrow"], activation(through(block["widen"], stream)))
+        return stream
+
+    def __call__(self, c: Array, embeddings: Array) -> Array:
+        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents)
+
+    def start(self, c: Array) -> Tree:
+        return self.wiring.start(c)
+
+    def remember(self, columns: Array, node: Array, embedding: Array) -> Tree:
+        return self.wiring.remember(columns, node, embedding)
+
+    def node(self, columns: Array, node: Array) -> Array:
+        return self._attend(columns, one(self.queries, node), one(self.wiring.parents, node))[:, 0]

@@ -1,0 +1,119 @@
+"""Haiku layers, and `Network`, which turns one into a pair of pure functions.
+
+Modules make all their parameters in `__init__`, with NumPy, so initialising a model traces and compiles nothing.
+Axes: B rows, C the width of the conditioning vector, K outputs.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nestcodec.codecs.values import Array
+
+
+@dataclass(frozen=True)
+class Start:
+    """An initialiser: normal draws around `mean`. `Network.init` supplies the generator."""
+
+    deviation: Array = 0.0
+    mean: Array = 0.0
+    rng: np.random.Generator | None = None
+
+    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+        draws = 0.0 if self.rng is None else self.rng.standard_normal(shape, np.float32)
+        return np.broadcast_to(self.mean + self.deviation * draws, shape).astype(dtype)
+
+
+def parameter(name: str, shape: Sequence[int], deviation: Array = 0.0, mean: Array = 0.0) -> Array:
+    return hk.get_parameter(name, shape, init=Start(deviation, mean))
+
+
+class Network:
+    """A Haiku module as pure functions of its parameters."""
+
+    def __init__(self, module: Callable[..., hk.Module], *args: Any, **kwargs: Any) -> None:
+        self._build = partial(module, *args, **kwargs)
+
+    def init(self, rng: np.random.Generator) -> hk.Params:
+        def create(proceed: Callable[..., Array], shape: Any, dtype: Any, start: Start, context: Any) -> Array:
+            return proceed(shape, dtype, Start(start.deviation, start.mean, rng))
+
+        def build() -> None:
+            with hk.custom_creator(create):
+                self._build()
+
+        return hk.transform(build).init(None)
+
+    def __call__(self, params: hk.Params, *inputs: Any, method: str = "__call__") -> Any:
+        return hk.transform(lambda: getattr(self._build(), method)(*inputs)).apply(params, None)
+
+
+def activation(x: Array) -> Array:
+    return jax.nn.silu(x)
+
+
+class Dense(hk.Module):
+    def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: Array = 0.0, name: str = "dense") -> None:
+        super().__init__(name)
+        self.weights = parameter("weights", (inputs, outputs), gain / max(inputs, 1) ** 0.5)
+        self.bias = parameter("bias", (1, outputs), mean=bias)
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weights + self.bias
+
+
+class Table(hk.Module):
+    """A vector for each class. Class 0 starts at zero, where it stays if training never sees it."""
+
+    def __init__(self, classes: int, size: int, deviation: float) -> None:
+        super().__init__("table")
+        self.vectors = parameter("vectors", (classes, size), deviation * (np.arange(classes) > 0)[:, None])
+
+    def __call__(self, classes: Array) -> Array:
+        return jnp.asarray(self.vectors).at[classes].get(mode="promise_in_bounds")
+
+
+class Conditioner(hk.Module):
+    """Turns raw embeddings into a leaf's conditioning vector: one linear channel, then hidden units."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__("conditioner")
+        self.trend = Dense(inputs, 1, gain=0.0, name="trend")
+        self.first = Dense(inputs, outputs - 1, name="first")
+        self.second = Dense(outputs - 1, outputs - 1, name="second")
+
+    def __call__(self, x: Array) -> Array:
+        hidden = activation(self.first(x))
+        return jnp.concatenate([self.trend(x), hidden + activation(self.second(hidden))], axis=1)
+
+
+class Terms(NamedTuple):
+    """A head's outputs [K, B], and the part of them that came from hidden units."""
+
+    total: Array
+    flexible: Array
+
+
+class Head(hk.Module):
+    """Reads K outputs from a conditioning vector.
+
+    The vector's first channel is linear in the causes, and reaches the outputs in proportion to `trend`. Training
+    shrinks only the rest, so a linear mechanism is estimated about as precisely as by regression.
+    Outputs keep rows last, which is the axis that CPUs vectorise well.
+    """
+
+    def __init__(self, inputs: int, outputs: int, bias: Array = 0.0, trend: Array = 1.0) -> None:
+        super().__init__("head")
+        self.weights = parameter("weights", (outputs, inputs - 1), 0.02 / inputs**0.5)
+        self.trend = parameter("trend", (outputs,), mean=trend)
+        self.bias = parameter("bias", (outputs,), mean=bias)
+
+    def __call__(self, c: Array) -> Terms:
+        flexible = self.weights @ c.T[1:]
+        return Terms(flexible + self.trend[:, None] * c.T[:1] + self.bias[:, None], flexible)

@@ -1,0 +1,299 @@
+"""Numbers. Axes: B rows, A atoms, M logistics, S scales, W warps. An offset is a number minus its row's base."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nestcodec.codecs.layers import Head, Network, Table
+from nestcodec.codecs.leaf import LeafCodec
+from nestcodec.codecs.match import MISMATCH, Match, bucket, mismatch
+from nestcodec.codecs.mixture import Mixture
+from nestcodec.codecs.noise import Noise
+from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
+from nestcodec.codecs.scale import FAR, WARPS, Scale, stacked_tables, unwarp, warp
+from nestcodec.codecs.values import Anchor, Anchors, Array, Number, Tree, select
+
+Role = Literal["previous", "sibling"]
+ATOMS = 16
+_LOGISTICS = 5
+_ATOM_VECTOR = 5
+_SCORE_LIMIT = 3.0  # past a bound a normal score is huge, and would swamp the fields that read it
+_BLEND_PACE = 6.0  # the blend has far to go in few steps
+
+
+class Frame(NamedTuple):
+    """What each row's number is measured from, and the offsets that it can take."""
+
+    scale: Array
+    base: Number
+    low: Array
+    high: Array
+    echo: Anchor  # a value that it may repeat exactly
+    limit: Anchor  # the sibling that it may not pass
+
+
+class Numbers(NamedTuple):
+    mixture: Mixture  # with rows first
+    frame: Frame
+    roughness: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NumericalCodec(LeafCodec):
+    """P(x | c) = Σ_a π_a(c) [x = a] + Σ_m w_m(c) Logistic(t(x); μ(c) + s(c) μ_m(c), s(c) s_m(c)).
+
+    The atoms a are values that stand out, and t is the monotone map of a `Scale`. A whole number has the logistics'
+    mass on its cell; any other has their density. The logistics are truncated at the bounds, if there are any.
+
+    Args:
+        low, high: bounds in the field's own units, in place of the inferred ones.
+        scale: the marginal distribution. `fit` supplies this and the rest.
+        whole: whether values are whole numbers.
+        steps, steps_from: the distribution of the difference from an anchor, which is modelled wherever it is known.
+        side: 1 if values are never below the sibling anchor, -1 if never above it.
+        echo_share: the part of the values that repeat the sibling if `side` is set, or else the previous item.
+        match: a rule that ties the atoms to a parent.
+        provisional: whether `fit` may find the field to be a key or text instead.
+    """
+
+    low: object = None
+    high: object = None
+    scale: Scale | None = None
+    whole: bool = False
+    steps: Scale | None = None
+    steps_from: Role | None = None
+    side: int = 0
+    echo_share: float = 0.0
+    match: Match | None = None
+    provisional: bool = False
+    note: str = ""
+
+    @property
+    def _scales(self) -> list[Scale]:
+        if self.scale is None:
+            raise ValueError("This NumericalCodec has no scale yet. Fit it, or pass `scale`.")
+        return [self.scale] if self.steps is None else [self.scale, self.steps]
+
+    @property
+    def _atoms(self) -> int:
+        return bucket(max(len(scale.atoms) for scale in self._scales), ATOMS)
+
+    @property
+    def _outputs(self) -> int:
+        return self._atoms + 2 + 3 * _LOGISTICS + 2
+
+    @property
+    def embedding_size(self) -> int:
+        # A step from a sibling stays out of the embedding, where it would show that parent to this field's children.
+        return (WARPS + _ATOM_VECTOR) * (2 if self.steps_from == "previous" else 1)
+
+    @property
+    def signature(self) -> Hashable:
+        return "numerical", self._atoms, self.steps_from, self.match and self.match.size
+
+    def describe(self, child: str | None = None) -> str:
+        return f"Numerical({self.note})" if self.note else "Numerical"
+
+    def blank(self, rows: int, room: int = 1) -> Number:
+        return Number(jnp.zeros(rows), jnp.zeros(rows))
+
+    @property
+    def _table(self) -> Network:
+        return Network(Table, len(self._scales) * (self._atoms + 1), _ATOM_VECTOR, 0.5)
+
+    def init(self, rng: np.random.Generator, socket: Socket) -> Params:
+        count = len(self._scales)
+        # Evenly spread logistics that add up to about a standard normal.
+        spread = np.linspace(-1.3, 1.3, _LOGISTICS)
+        bias = np.concatenate([np.zeros(self._atoms + 2), -(spread**2) / 2, spread, np.full(_LOGISTICS, -1.1), [0, 0]])
+        trend = np.arange(self._outputs) == self._outputs - 2
+        head = Network(Head, socket.condition_size, count * self._outputs, np.tile(bias, count), np.tile(trend, count))
+        echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else -np.inf
+        fixed = stacked_tables(self._scales, self._atoms)
+        fixed |= {"whole": np.array(self.whole), "side": np.float32(self.side), "echo": np.float32(echo)}
+        return {
+            "table": self._table.init(rng),
+            "head": head.init(rng),
+            "blend": np.tile(np.float32([0.25, 0, 0]), (count, 1)),
+            FIXED: fixed | ({} if self.match is None else self.match.tables(self._atoms)),
+        }
+
+    def _features(self, params: Params, scale: int, offset: Array) -> Array:
+        fixed = jax.tree.map(lambda table: table[scale], {key: params[FIXED][key] for key in _FEATURE_TABLES})
+        held = jnp.clip(offset, *fixed["reach"])
+        scores, _ = warp(params[FIXED]["segments"], jnp.int32(scale), held)
+        plain = (held - fixed["standard"][0]) / fixed["standard"][1]
+        atom = jnp.max(jnp.where(fixed["atoms"][:, None] == offset[None], jnp.arange(self._atoms)[:, None] + 1, 0), 0)
+        smooth = [plain, jnp.clip(scores[0], -_SCORE_LIMIT, _SCORE_LIMIT), jnp.clip(scores[2], -5.0, 5.0)]
+        vector = self._table(params["table"], scale * (self._atoms + 1) + atom)
+        return jnp.concatenate([jnp.stack(smooth, axis=1), vector], axis=1)
+
+    def encode(self, params: Params, x: Number) -> tuple[Array, Tree]:
+        centres = params[FIXED]["centre"]
+        embedding = self._features(params, 0, x.minus(Number(*centres[0])))
+        if self.steps_from == "previous":
+            previous = x.anchors.previous or _unknown(x.coarse)
+            step = self._features(params, 1, x.minus(Number(*previous[:2]).plus(Number(*centres[1]))))
+            embedding = jnp.concatenate([embedding, jnp.where(previous.known[:, None], step, 0.0)], axis=1)
+        return embedding, x.anchors
+
+    def _frame(self, fixed: Params, anchors: Anchors, zeros: Array) -> Frame:
+        previous, sibling = (anchor or _unknown(zeros) for anchor in anchors)
+        base = Number(zeros + fixed["centre"][0, 0], zeros + fixed["centre"][0, 1])
+        scale, low, high = zeros.astype(jnp.int32), zeros + fixed["bounds"][0, 0], zeros + fixed["bounds"][0, 1]
+        if self.steps_from is not None:
+            origin = previous if self.steps_from == "previous" else sibling
+            start = Number(*origin[:2]).plus(Number(*fixed["centre"][1]))
+            moved, (least, most) = base.minus(start), fixed["bounds"][1]
+            low = jnp.where(origin.known, jnp.clip(low + moved, least, most), low)
+            high = jnp.where(origin.known, jnp.clip(high + moved, least, most), high)
+            scale, base = origin.known.astype(jnp.int32), select(origin.known, start, base)
+        limit = sibling._replace(known=sibling.known & (fixed["side"] != 0))
+        edge = -base.minus(limit)
+        above, below = limit.known & (fixed["side"] > 0), limit.known & (fixed["side"] < 0)
+        low, high = (
+            jnp.where(above, jnp.maximum(end, edge), jnp.where(below, jnp.minimum(end, edge), end))
+            for end in (low, high)
+        )
+        return Frame(scale, base, low, high, select(fixed["side"] != 0, sibling, previous), limit)
+
+    def _by_scale(self, frame: Frame, parts: Array) -> Array:
+        """Choose from [S, K, B or 1] each row's part [K, B]."""
+        chosen = parts[0] if len(self._scales) == 1 else jnp.where(frame.scale[None] == 1, parts[1], parts[0])
+        return jnp.broadcast_to(chosen, (len(chosen), len(frame.scale)))
+
+    def _atom_offsets(self, params: Params, frame: Frame) -> Array:
+        """Give [A + 1, B]: the scale's atoms, then the echo."""
+        echo = jnp.where(frame.echo.known, -frame.base.minus(frame.echo), FAR)
+        return jnp.concatenate([self._by_scale(frame, params[FIXED]["atoms"][..., None]), echo[None]])
+
+    def _scores(self, params: Params, frame: Frame, offsets: Array) -> tuple[Array, Array]:
+        """Give the scores of offsets [K, B], and the slopes there."""
+        blend = self._by_scale(frame, _blend(params)[..., None])[:, None]
+        scores, slopes = warp(params[FIXED]["segments"], frame.scale, offsets)
+        return jnp.sum(blend * scores, axis=0), jnp.sum(blend * slopes, axis=0)
+
+    def _edges(self, params: Params, frame: Frame, low: Array, high: Array) -> Array:
+        """Give the scores [2, B] at which the closed range from `low` to `high` starts and ends."""
+        half = jnp.where(params[FIXED]["whole"], 0.5, 0.0)
+        return self._scores(params, frame, jnp.stack([low - half, high + half]))[0]
+
+    def decode(self, params: Params, c: Array, h: Anchors) -> Numbers:
+        fixed, count, atoms = params[FIXED], len(self._scales), self._atoms
+        frame = self._frame(fixed, h, jnp.zeros(len(c)))
+        terms = Network(Head, c.shape[1], count * self._outputs)(params["head"], c)
+        total, flexible = (self._by_scale(frame, part.reshape(count, self._outputs, -1)) for part in terms)
+        logits, weights, centres, log_scales, centre, log_scale = jnp.split(
+            total, np.cumsum([atoms + 2, _LOGISTICS, _LOGISTICS, _LOGISTICS, 1])
+        )
+        start = self._by_scale(frame, fixed["start"][..., None])
+        own, rest = start[:-1], start[-1:]
+        if self.match is not None and h.sibling is not None:
+            own += mismatch(fixed, h.sibling)
+        offsets = self._atom_offsets(params, frame)
+        possible = (frame.low[None] <= offsets) & (offsets <= frame.high[None]) & (offsets < FAR)
+        start = jnp.where(possible, jnp.concatenate([own, jnp.full_like(rest, fixed["echo"])]), -jnp.inf)
+        logits = jax.nn.log_softmax(logits + jnp.concatenate([start, rest]), axis=0)
+        log_scale = jnp.clip(log_scale, -9.0, 4.0)
+        edges = self._edges(params, frame, frame.low, frame.high)
+        mixture = Mixture(
+            log_atoms=logits[:-1],
+            log_weights=logits[-1:] + jax.nn.log_softmax(weights, axis=0),
+            centres=centre + jnp.exp(log_scale) * centres,
+            sharpness=jnp.exp(-log_scale - jnp.clip(log_scales, -5.0, 3.0)),
+            low=edges[:1],
+            high=edges[1:],
+        )
+        # Each term is sized by how much it moves the distribution.
+        chances, precision = jax.lax.stop_gradient((jnp.exp(logits), jnp.exp(-2 * log_scale[0])))
+        squares = flexible**2
+        roughness = [
+            chances[-1] * squares[-2] * precision,
+            chances[-1] * squares[-1] * 2,
+            chances[-1] * squares[atoms + 2 : -2].sum(axis=0) / _LOGISTICS,
+            jnp.sum(chances * squares[: atoms + 2], axis=0),
+        ]
+        return Numbers(_transposed(mixture), frame, jnp.stack(roughness, axis=1))
+
+    def loss(self, params: Params, x: Number, d: Numbers) -> Loss:
+        mixture, frame, whole = _transposed(d.mixture), d.frame, params[FIXED]["whole"]
+        offset = x.minus(frame.base)
+        nearest = jnp.where(whole, jnp.round(offset), offset)
+        inside = jnp.clip(nearest, frame.low, frame.high)
+        (score,), (slope,) = self._scores(params, frame, inside[None])
+        smooth = mixture.log_prob(score, slope, whole)
+        hits = self._atom_offsets(params, frame) == inside[None]
+        point = jnp.sum(jnp.where(hits, jnp.exp(mixture.log_atoms), 0.0), axis=0)
+        log_point = jnp.log(point + 1e-35)
+        log_prob = jnp.where(point > 0, jnp.where(whole, jnp.logaddexp(log_point, smooth), log_point), smooth)
+        return Loss(-log_prob - jnp.where(inside == nearest, 0.0, 2 * MISMATCH), d.roughness)
+
+    def _number(self, params: Params, noise: Noise, frame: Frame, atom: Array, score: Array) -> Number:
+        """Turn an atom's number, or else a score, into a value."""
+        fixed = params[FIXED]
+        offset = unwarp(fixed["segments"], _blend(params), frame.scale, score)
+        offset = jnp.clip(jnp.where(fixed["whole"], jnp.round(offset), offset), frame.low, frame.high)
+        # The digits past 32-bit precision are drawn too, so that large numbers do not fall on a false grid.
+        digits = (noise.fold(1).uniform() - 0.5) * jnp.abs(offset) * 2.0**-23
+        digits = jnp.where((atom < 0) & (frame.low < offset) & (offset < frame.high), digits, 0.0)
+        exact = jnp.take_along_axis(self._atom_offsets(params, frame), jnp.maximum(atom, 0)[None], axis=0)[0]
+        digits = jnp.where(fixed["whole"], jnp.round(digits), digits)
+        x = frame.base.plus(Number(jnp.where(atom < 0, offset, exact), digits))
+        x = select(atom == self._atoms, Number(*frame.echo[:2]), x)
+        return select(frame.limit.known & (fixed["side"] * x.minus(frame.limit) < 0), Number(*frame.limit[:2]), x)
+
+    def draw(self, params: Params, noise: Noise, d: Numbers) -> Number:
+        return self._number(params, noise, d.frame, *_transposed(d.mixture).draw(noise))
+
+    def _cell(self, params: Params, x: Number, d: Numbers) -> tuple[Array, Array]:
+        """Give P(X < x) and P(X <= x)."""
+        mixture, offset = _transposed(d.mixture), x.minus(d.frame.base)
+        offsets, masses = self._atom_offsets(params, d.frame), jnp.exp(mixture.log_atoms)
+        start, end = jax.vmap(mixture.below)(self._edges(params, d.frame, offset, offset))
+        return (
+            start + jnp.where(offsets < offset[None], masses, 0.0).sum(axis=0),
+            end + jnp.where(offsets <= offset[None], masses, 0.0).sum(axis=0),
+        )
+
+    def carry(self, params: Params, noise: Noise, x: Number, factual: Numbers, d: Numbers) -> Number:
+        start, end = self._cell(params, x, factual)
+        quantile = jnp.clip(start + noise.uniform() * (end - start), 1e-7, 1 - 1e-6)
+        atom_scores, _ = self._scores(params, d.frame, self._atom_offsets(params, d.frame))
+        return self._number(params, noise, d.frame, *_transposed(d.mixture).invert(quantile, atom_scores))
+
+    def draw_between(self, params: Params, noise: Noise, d: Numbers, low: Tree, high: Tree) -> tuple[Tree, Array]:
+        low, high = (
+            jnp.maximum(low.minus(d.frame.base), d.frame.low),
+            jnp.minimum(high.minus(d.frame.base), d.frame.high),
+        )
+        frame, offsets = d.frame._replace(low=low, high=high), self._atom_offsets(params, d.frame)
+        inside = (low[None] <= offsets) & (offsets <= high[None])
+        mixture, log_mass = _transposed(d.mixture).between(*self._edges(params, frame, low, high), inside)
+        return self._number(params, noise, frame, *mixture.draw(noise)), jnp.where(low <= high, log_mass, -jnp.inf)
+
+    def shift(self, x: Number, delta: Number) -> Number:
+        return x.plus(delta)
+
+    def support(self, params: Params, x: Number, d: Numbers) -> Array:
+        start, end = self._cell(params, x, d)
+        mass = jnp.where(jnp.asarray(params[FIXED]["closed"])[d.frame.scale], end - start, 1.0)
+        return jnp.minimum(jnp.minimum(end, 1 - start), mass)
+
+
+_FEATURE_TABLES = ("reach", "standard", "atoms")
+
+
+def _blend(params: Params) -> Array:
+    return jax.nn.softmax(_BLEND_PACE * params["blend"], axis=-1)
+
+
+def _unknown(like: Array) -> Anchor:
+    return Anchor(jnp.zeros_like(like), jnp.zeros_like(like), jnp.zeros(like.shape, bool))
+
+
+def _transposed(mixture: Mixture) -> Mixture:
+    return jax.tree.map(jnp.transpose, mixture)

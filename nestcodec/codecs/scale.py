@@ -1,0 +1,134 @@
+"""How a number is mapped to a score, on which its distribution is a simple mixture.
+
+The map is piecewise linear between knots and goes on straight past the last one. It is a learned blend of three
+warps (the marginal's normal score, the number itself and its logarithm), so noise that is additive in any of them
+stays additive. Axes: S scales, J knots, W warps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtr
+
+from nestcodec.codecs.match import padded
+from nestcodec.codecs.values import Array, Number
+
+MAX_KNOTS = 512
+WARPS = 3
+FAR = 1e30  # stands for "no bound" where infinity would make gradients NaN
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The marginal distribution of a number.
+
+    Attributes:
+        knots: increasing numbers. For whole numbers they lie halfway between two, so no cell straddles one.
+        scores: the normal scores, at the knots, of the values that are not atoms.
+        low, high: the least and greatest possible values, or infinite.
+        atoms: values that have a probability of their own.
+        shares: each atom's part of the data.
+        closed: whether the atoms are the only values.
+    """
+
+    knots: np.ndarray
+    scores: np.ndarray
+    low: float = -np.inf
+    high: float = np.inf
+    atoms: np.ndarray = ()  # type: ignore[assignment]
+    shares: np.ndarray = ()  # type: ignore[assignment]
+    closed: bool = False
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The range that training saw, but for its few most extreme records."""
+        return min([self.knots[0], *self.atoms]), max([self.knots[-1], *self.atoms])
+
+    @property
+    def centre(self) -> float:
+        """What to subtract so that 32 bits are enough."""
+        first, last = self.span
+        return float(np.round(first)) if min(abs(first), abs(last)) > last - first else 0.0
+
+    def _warps(self) -> np.ndarray:
+        """Give the scores [J, W], each standardised over the data."""
+        mass = np.diff(ndtr(self.scores))
+        first, last = self.knots[0], self.knots[-1]
+        lower, median, upper = np.interp([-0.67, 0, 0.67], self.scores, self.knots)
+        if self.low >= 0:
+            logarithm = np.log(np.maximum(self.knots, 0) + max(median, last * 1e-6) / 100)
+        else:
+            logarithm = np.arcsinh((self.knots - median) / max(upper - lower, (last - first) * 1e-6))
+
+        def standardised(warp: np.ndarray) -> np.ndarray:
+            mean = np.average((warp[1:] + warp[:-1]) / 2, weights=mass)
+            spread = ((warp[1:] + warp[:-1]) / 2 - mean) ** 2 + np.diff(warp) ** 2 / 12
+            return (warp - mean) / np.sqrt(np.average(spread, weights=mass))
+
+        return np.stack([self.scores, standardised(self.knots), standardised(logarithm)], axis=1)
+
+    def tables(self, atoms: int) -> dict[str, np.ndarray]:
+        knots, warps, (first, last) = self.knots - self.centre, self._warps(), np.array(self.span) - self.centre
+        slopes = np.maximum(np.diff(warps, axis=0) / np.diff(knots)[:, None], 1e-30)
+        segments = np.concatenate([knots[:-1, None], warps[:-1], slopes], axis=1)
+        rest = 1e-8 if self.closed else max(1 - np.sum(self.shares), 1e-6)
+        # Causes far outside the training range are held at its edge, where the networks still mean something.
+        reach = np.where(np.isfinite([self.low, self.high]), 0.5, 1.0) * (last - first)
+        return {
+            "segments": np.pad(segments, ((0, MAX_KNOTS - len(segments)), (0, 0)), "edge").astype(np.float32),
+            "centre": np.array(Number.split(np.float64(self.centre))[:2]),
+            "bounds": np.clip(np.array([self.low, self.high]) - self.centre, -FAR, FAR).astype(np.float32),
+            "reach": np.array([first - reach[0], last + reach[1]], np.float32),
+            "closed": np.array(self.closed),
+            "standard": np.array(self._moments(), np.float32),
+            "atoms": padded(np.asarray(self.atoms) - self.centre, atoms, FAR),
+            "start": np.append(padded(np.log(self.shares), atoms, -np.inf), np.float32(np.log(rest))),
+        }
+
+    def _moments(self) -> tuple[float, float]:
+        """Give the mean and deviation of all values, atoms included."""
+        mass = np.diff(ndtr(self.scores))
+        points = np.concatenate([(self.knots[1:] + self.knots[:-1]) / 2, self.atoms]) - self.centre
+        weights = np.concatenate([mass / mass.sum() * max(1 - np.sum(self.shares), 1e-6), self.shares])
+        mean = np.average(points, weights=weights)
+        first, last = self.span
+        return mean, max(np.sqrt(np.average((points - mean) ** 2, weights=weights)), (last - first) / 20)
+
+
+def stacked_tables(scales: Sequence[Scale], atoms: int) -> dict[str, np.ndarray]:
+    return jax.tree.map(lambda *tables: np.stack(tables), *(scale.tables(atoms) for scale in scales))
+
+
+def _search(edges: Array, scale: Array, values: Array) -> Array:
+    """Find, in the flattened `edges` [S, J], the last edge of each row's scale that is not above its value."""
+    edges = jnp.asarray(edges).reshape(-1)
+
+    def halve(step: Array, found: Array) -> Array:
+        further = found + (MAX_KNOTS // 2 >> step)
+        return jnp.where(edges.at[further].get(mode="promise_in_bounds") <= values, further, found)
+
+    start = jnp.broadcast_to(scale * MAX_KNOTS, values.shape)
+    return jax.lax.fori_loop(0, MAX_KNOTS.bit_length() - 1, halve, start)
+
+
+def _segment(segments: Array, index: Array) -> tuple[Array, Array, Array]:
+    rows = jnp.asarray(segments).reshape(-1, 1 + 2 * WARPS).at[index].get(mode="promise_in_bounds")
+    rows = jnp.moveaxis(rows, -1, 0)
+    return rows[0], rows[1 : 1 + WARPS], rows[1 + WARPS :]
+
+
+def warp(segments: Array, scale: Array, values: Array) -> tuple[Array, Array]:
+    """Give the scores and slopes [W, ...] of `values` under each warp."""
+    knot, scores, slopes = _segment(segments, _search(segments[..., 0], scale, values))
+    return jnp.clip(scores + slopes * (values - knot)[None], -1e6, 1e6), slopes
+
+
+def unwarp(segments: Array, blend: Array, scale: Array, scores: Array) -> Array:
+    """Give the B values whose scores, under the blend [S, W] of the warps, are `scores`."""
+    edges = jnp.sum(segments[..., 1 : 1 + WARPS] * blend[:, None], axis=-1)
+    knot, starts, slopes = _segment(segments, _search(edges, scale, scores))
+    weights = blend[scale].T
+    return knot + (scores - jnp.sum(weights * starts, axis=0)) / jnp.sum(weights * slopes, axis=0)

@@ -1,0 +1,94 @@
+"""Structs whose fields follow a causal graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from nestcodec.codecs.fields import FieldsCodec
+from nestcodec.codecs_causal.graph import CausalGraph, Path, dotted
+from nestcodec.errors import NestcodecError, suggestion
+
+ROLES = ("causes", "effects")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CausalStructCodec(FieldsCodec):
+    """Each field is conditioned on c and on its parents alone (Hernandez and Boussard, ICLR 2023 Tiny Papers).
+
+    It goes wherever a `StructCodec` goes. The answers to causal questions are only as right as the graph.
+
+    Args:
+        graph: (cause, effect) pairs of field names, or a `networkx.DiGraph`.
+        others: "causes" or "effects", the role of the fields that the graph leaves out.
+
+    >>> from nestcodec import NumericalCodec
+    >>> fields = {name: NumericalCodec() for name in ("outcome", "dose", "age")}
+    >>> CausalStructCodec(fields, [("dose", "outcome")], others="causes")
+    CausalStruct
+    ├─ outcome: Numerical  <- dose, age
+    ├─ dose: Numerical  <- age
+    └─ age: Numerical  (among the other causes)
+    """
+
+    graph: Any
+    others: str | Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.graph, CausalGraph):
+            object.__setattr__(self, "graph", CausalGraph.over_siblings(self.graph))
+        for name in self.graph.nodes:
+            if name not in self.fields:
+                raise NestcodecError(f"The graph names {name!r}, which is not a field. {suggestion(name, self.fields)}")
+        for role in self.others.values() if isinstance(self.others, Mapping) else [self.others]:
+            if role is not None and role not in ROLES:
+                raise NestcodecError(f"`others` takes 'causes' or 'effects', not {role!r}.")
+        self.graph.parents(list(self.fields))
+
+    def _role(self, name: str) -> str | None:
+        return self.others.get(name) if isinstance(self.others, Mapping) else self.others
+
+    @cached_property
+    def _left_out(self) -> list[str]:
+        return [name for name in self.fields if name not in self.graph.nodes and name not in self.sinks]
+
+    @cached_property
+    def unplaced(self) -> list[str]:
+        """The fields that neither the graph nor `others` gives a place."""
+        return [name for name in self._left_out if self._role(name) is None]
+
+    @cached_property
+    def whole_graph(self) -> CausalGraph:
+        """The graph, with the fields that `others` places."""
+        causes, effects = (tuple(name for name in self._left_out if self._role(name) == role) for role in ROLES)
+        return replace(self.graph, causes=causes, effects=effects)
+
+    @cached_property
+    def _placed_parents(self) -> dict[str, list[str]]:
+        return self.whole_graph.parents(list(self.fields))
+
+    @cached_property
+    def parents(self) -> Mapping[str, Sequence[str]]:
+        refuse_unplaced([(name,) for name in self.unplaced])
+        return self._placed_parents | dict.fromkeys(self.sinks, list(self._placed_parents))
+
+    def describe(self, child: str | None = None) -> str:
+        if child is None:
+            return "CausalStruct"
+        for role in ROLES:
+            if child in getattr(self.whole_graph, role):
+                return f"(among the other {role})"
+        parents = self._placed_parents.get(child)
+        if parents is None:
+            return "(not placed)"
+        return f"<- {', '.join(parents[:8])}{f' and {len(parents) - 8} more' * (len(parents) > 8)}" if parents else ""
+
+
+def refuse_unplaced(paths: Sequence[Path]) -> None:
+    if paths:
+        raise NestcodecError(
+            f"The graph leaves out {', '.join(repr(dotted(path)) for path in paths)}, and no guess is safe. Add "
+            "each to the graph, as a lone node if it is unrelated, or pass others='causes' or others='effects' "
+            "(--others on the command line)."
+        )
