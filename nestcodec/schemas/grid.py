@@ -1,0 +1,136 @@
+"""Converts any Arrow number, date or time to and from the plain numbers that a codec sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from nestcodec.schemas.counting import MIN_RECORDS
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAY = 86_400
+_MOST_DECIMALS = 8
+_EXACT = 2.0**46  # a pair of 32-bit floats holds whole numbers up to here, with room for sums
+_WRAPS = 2.0**62
+_LARGEST = 1e29
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return pa.float64()
+    return kind if pa.types.is_integer(kind) else pa.int32() if kind.bit_width == 32 else pa.int64()
+
+
+def raw(array: pa.Array) -> np.ndarray:
+    """Give the values as integers, or else as 64-bit floats, with zero for a null."""
+    if pa.types.is_decimal(array.type):  # through text, which rounds correctly
+        array = array.cast(pa.string())
+    return array.cast(pa.float64() if pa.types.is_string(array.type) else _storage(array.type)).fill_null(0).to_numpy()
+
+
+def limits(kind: pa.DataType) -> tuple[float, float]:
+    """Give the least and greatest raw values of a type."""
+    if pa.types.is_time(kind):
+        return 0, _DAY * _PER_SECOND[kind.unit] - 1
+    if pa.types.is_decimal(kind):
+        most = min(10.0 ** (kind.precision - kind.scale) - 10.0**-kind.scale, 10.0 ** (kind.precision - kind.scale) * (1 - 1e-15))
+        return -most, most
+    if pa.types.is_floating(kind):
+        most = float(np.finfo(f"float{kind.bit_width}").max)
+        return -most, most
+    info = np.iinfo(_storage(kind).to_pandas_dtype())
+    return int(info.min), int(info.max)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """raw value × 10^decimals = origin + unit × number. If `whole`, the numbers of the training data are integers."""
+
+    origin: int | float = 0
+    unit: int | float = 1
+    decimals: int = 0
+    whole: bool = True
+
+    def measure(self, values: np.ndarray) -> np.ndarray:
+        """Turn raw values into numbers."""
+        if values.dtype.kind == "f":
+            with np.errstate(over="ignore", invalid="ignore"):
+                numbers = (values * 10.0**self.decimals - self.origin) / self.unit
+                nearest = np.round(numbers)
+                # A float only comes close to the decimal that it stands for.
+                close = np.abs(numbers - nearest) <= 1e-9 + 2.0**-50 * np.abs(values * 10.0**self.decimals / self.unit)
+                return np.clip(np.where(self.whole & close, nearest, numbers), -_LARGEST, _LARGEST)
+        rough = values.astype(np.float64) - float(self.origin)
+        exact = (values.astype(np.uint64) - np.uint64(int(self.origin) % 2**64)).view(np.int64)
+        whole, rest = np.divmod(exact, int(self.unit))
+        return np.where(np.abs(rough) < _WRAPS, whole + rest / self.unit, rough / self.unit)
+
+    def numbers(self, array: pa.Array) -> np.ndarray:
+        values = raw(array)
+        if self.whole and pa.types.is_floating(array.type) and array.type.bit_width < 64:
+            rounded = np.round(values, self.decimals)
+            values = np.where(rounded.astype(f"float{array.type.bit_width}") == values, rounded, values)
+        return self.measure(values)
+
+    def distance(self, amounts: np.ndarray) -> np.ndarray:
+        """Turn differences of raw values into differences of numbers."""
+        return Grid(0, self.unit, self.decimals, self.whole).measure(amounts)
+
+    def to_arrow(self, numbers: np.ndarray, kind: pa.DataType) -> pa.Array:
+        least, most = limits(kind)
+        rough = numbers * self.unit + float(self.origin)
+        if _storage(kind) == pa.float64():
+            values = np.clip(rough / 10.0**self.decimals, least, most)
+            if pa.types.is_floating(kind):
+                return pa.array(values.astype(f"float{kind.bit_width}"))
+            return pa.array(values).cast(kind, safe=False)
+        near = np.abs(numbers * self.unit) < _WRAPS
+        whole = np.where(near, np.round(numbers), 0)
+        rest = np.where(near, np.round((numbers - whole) * self.unit), 0).astype(np.int64)
+        exact = (whole.astype(np.int64) * int(self.unit) + rest).view(np.uint64) + np.uint64(int(self.origin) % 2**64)
+        dtype = np.dtype(_storage(kind).to_pandas_dtype())
+        far = np.clip(rough, np.nextafter(float(least), 0), np.nextafter(float(most), 0)).round()
+        far = np.minimum(far, np.nextafter(2.0 ** (8 * dtype.itemsize - (dtype.kind == "i")), 0)).astype(dtype)
+        return pa.array(np.where(near & (least <= rough) & (rough <= most), exact.astype(dtype), far)).cast(kind)
+
+
+def _decimals(values: np.ndarray, kind: pa.DataType) -> int | None:
+    """Give the fewest decimal places that hold every value, if the type is precise enough to tell."""
+    if pa.types.is_decimal(kind):
+        return kind.scale if np.abs(values).max(initial=0) < 2.0**51 / 10.0**kind.scale else None
+    dtype, typical = f"float{kind.bit_width}", np.median(np.abs(values)) if len(values) else 0.0
+    for places in range(_MOST_DECIMALS + 1):
+        if np.abs(values).max(initial=0) > 2.0**51 / 10**places or typical * np.finfo(dtype).eps * 10**places > 0.3:
+            break
+        # Sums of decimals, such as 0.1 + 0.2, are off by a few of the last bits.
+        slack = 4 * np.finfo(np.float64).eps if kind.bit_width == 64 else 0
+        if all(np.allclose(np.round(part, places).astype(dtype), part, slack, 0) for part in (values[:64], values)):
+            return places
+    return None
+
+
+def infer_grid(array: pa.Array, owner: np.ndarray) -> Grid:
+    """Find the grid of finite, non-null values. It rests on no fewer than MIN_RECORDS of the records in `owner`."""
+    values, decimals = raw(array), 0
+    least_unit = _DAY * 1000 if pa.types.is_date64(array.type) else 1
+    if len(np.unique(owner)) < MIN_RECORDS:
+        return Grid(unit=least_unit)
+    if values.dtype.kind == "f":
+        if (places := _decimals(values, array.type)) is None:
+            return _continuous(values)
+        values, decimals = np.round(values * 10.0**places).astype(np.int64), places
+    middle = np.sort(values)[len(values) // 2]
+    apart = np.where(values > middle, values - middle, middle - values).astype(np.uint64)
+    unit = int(np.gcd.reduce(apart)) if len(np.unique(owner[apart > 0])) >= MIN_RECORDS else least_unit
+    unit = unit if unit < _WRAPS else least_unit
+    stride = int(_EXACT) * unit
+    origin = (int(middle) + stride // 2) // stride * stride + int(middle) % unit
+    return Grid(origin, unit, decimals)
+
+
+def _continuous(values: np.ndarray) -> Grid:
+    """Choose a power of two as the unit, which brings any magnitude within reach of 32 bits and rounds nothing."""
+    distinct = np.unique(values)
+    lower, upper = np.quantile(distinct / 2, [0.25, 0.75]) if len(distinct) >= 2 * MIN_RECORDS else (0, np.median(values) / 2)
+    exponent = np.round(np.log2(abs(upper - lower) or 0.5) / 4) * 4
+    return Grid(0, float(2.0 ** np.clip(exponent, -1000, 1000)), whole=False)

@@ -1,0 +1,139 @@
+"""Binds a codec tree to training data: finds each field's vocabulary, scale, nulls and rules."""
+
+from dataclasses import dataclass, replace
+
+import networkx as nx
+import numpy as np
+import pyarrow as pa
+
+from nestcodec.codecs import Codec, ConstantCodec, ListCodec, OptionalCodec, StructCodec
+from nestcodec.codecs.fields import FieldsCodec
+from nestcodec.codecs_causal import CausalStructCodec
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.codecs_causal.struct import refuse_unplaced
+from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.schemas.adapter import Adapter
+from nestcodec.schemas.build import causal_structs, unplaced
+from nestcodec.schemas.column import Column
+from nestcodec.schemas.counting import MIN_RECORDS
+from nestcodec.schemas.infer_leaves import fit_leaf, fit_lengths, is_free_text
+from nestcodec.schemas.leaves import ConstantAdapter
+from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, too_long
+from nestcodec.schemas.relations import Leaf, find_links
+from nestcodec.schemas.types import Dictionaries, is_list, item_field, list_parts, stored, valid_rows
+
+
+def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries) -> StructAdapter:
+    """Give the adapter tree, whose `codec` is the fitted one. `dictionaries` orders the labels of some fields."""
+    if not isinstance(codec, FieldsCodec):
+        raise NestcodecError(f"A table's codec is a StructCodec or a CausalStructCodec, not {type(codec).__name__}.")
+    edges = [
+        ((*path, *cause), (*path, *effect))
+        for path, struct in causal_structs(codec).items()
+        for cause, effect in struct.graph.edges
+    ]
+    inference = _Inference(dictionaries, {cause for cause, _ in edges}, {effect for _, effect in edges})
+    root = inference.struct(codec, Column((), pa.field("", pa.struct(schema)), records, np.arange(len(records))))
+    refuse_unplaced([path for path, _ in unplaced(root.codec)])
+    return root
+
+
+def bare(adapter: Adapter) -> Adapter:
+    return adapter.inner if isinstance(adapter, OptionalAdapter) else adapter
+
+
+def _in_place_of_bare(adapter: Adapter, inner: Adapter) -> Adapter:
+    if isinstance(adapter, OptionalAdapter):
+        return OptionalAdapter(adapter.path, replace(adapter.codec, inner=inner.codec), inner)  # type: ignore[type-var]
+    return inner
+
+
+def _needs_no_place(adapter: Adapter) -> bool:
+    adapter = bare(adapter)
+    if isinstance(adapter, ListAdapter):
+        return False
+    return isinstance(adapter, ConstantAdapter) or is_free_text(adapter)
+
+
+@dataclass(frozen=True)
+class _Inference:
+    dictionaries: Dictionaries
+    causes: set[Path]
+    effects: set[Path]
+
+    def field(self, codec: Codec, column: Column) -> Adapter:
+        """The data, not the tree, decides what is optional."""
+        while isinstance(codec, OptionalCodec):
+            codec = codec.inner
+        present = column.where(valid_rows(column.values)) if column.values.null_count else column
+        share = len(present.values) / max(len(column.values), 1)
+        if column.declared.nullable and present.records < MIN_RECORDS:
+            note = f"null; fewer than {MIN_RECORDS} records hold a value" if present.records else "null"
+            return ConstantAdapter(column.path, ConstantCodec(note=note), column.values.type)
+        if isinstance(codec, ListCodec):
+            adapter: Adapter = self.list(codec, present, share)
+        elif isinstance(codec, FieldsCodec):
+            adapter = self.struct(codec, present)
+        else:
+            adapter = fit_leaf(codec, present, self.dictionaries)
+        return adapter if present is column else OptionalAdapter(column.path, OptionalCodec(adapter.codec, share), adapter)
+
+    def list(self, codec: ListCodec, column: Column, occupancy: float) -> ListAdapter:
+        if not is_list(column.values.type):
+            raise column.error(f"a ListCodec cannot model {column.declared.type}. Choose another codec.")
+        lengths, values = list_parts(column.values)
+        if lengths.max(initial=0) > codec.cap:
+            raise too_long(column.path, lengths.max(), codec.cap)
+        sequence = np.repeat(np.arange(len(lengths)), lengths)
+        declared = item_field(stored(column.declared.type))
+        items = column._replace(declared=declared, values=values, owner=column.owner[sequence], sequence=sequence)
+        item = self.field(codec.item, items._replace(leads=False))
+        codec = fit_lengths(replace(codec, item=item.codec), column, lengths, column.owner, occupancy)
+        return ListAdapter(column.path, codec, item)
+
+    def _columns(self, codec: FieldsCodec, column: Column) -> dict[str, Column]:
+        if not pa.types.is_struct(column.values.type):
+            raise column.error(f"a {type(codec).__name__} cannot model {column.declared.type}. Choose another codec.")
+        columns = {}
+        for field, values in zip(stored(column.declared.type), column.values.flatten(), strict=True):
+            path = (*column.path, field.name)
+            is_cause = path in self.causes
+            in_graph = is_cause or path in self.effects
+            columns[field.name] = Column(path, field, values, column.owner, column.sequence, not columns, in_graph, is_cause)
+        for name in codec.fields.keys() - columns.keys():
+            spelled = dotted((*column.path, name))
+            raise NestcodecError(f"The codec has a field {spelled!r} that the data lacks. {suggestion(name, columns)}")
+        for name in columns.keys() - codec.fields.keys():
+            raise columns[name].error("the codec has no such field. Add a codec for it, or drop it.")
+        return columns
+
+    def struct(self, codec: FieldsCodec, column: Column) -> StructAdapter:
+        columns = self._columns(codec, column)
+        fields = {name: self.field(codec.fields[name], part) for name, part in columns.items()}
+        placed = codec.graph.nodes if isinstance(codec, CausalStructCodec) else ()
+        sinks = [name for name in fields if name not in placed and (name in codec.sinks or _needs_no_place(fields[name]))]
+        codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, sinks=sinks, links={})
+        if isinstance(codec, CausalStructCodec) and codec.unplaced:
+            return StructAdapter(column.path, codec, fields)  # `infer` refuses it, together with any others
+        # A plain struct's order is free, unless it orders causal structs.
+        free = isinstance(codec, StructCodec) and codec.order is None and not causal_structs(codec)
+        if free:
+            codec = replace(codec, order=sorted(codec.fields, key=lambda name: _rank(fields[name])))  # type: ignore[call-arg]
+        leaves = {name: leaf for name in fields if (leaf := Leaf.of(bare(fields[name]), columns[name])) and name not in sinks}
+        links = {}
+        for name, parent, adapter in find_links(leaves, codec.parents, reorder=free):
+            links[name], fields[name] = parent, _in_place_of_bare(fields[name], adapter)
+        if free and links:
+            rank = {name: place for place, name in enumerate(codec.parents)}
+            before = nx.DiGraph({name: [] for name in rank})
+            before.add_edges_from((parent, name) for name, parent in links.items())
+            codec = replace(codec, order=list(nx.lexicographical_topological_sort(before, rank.get)))  # type: ignore[call-arg]
+        codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, links=links)
+        return StructAdapter(column.path, codec, fields)
+
+
+def _rank(adapter: Adapter) -> int:
+    """Draw what sorts a list first, and lists last, since their embeddings lose detail."""
+    if getattr(bare(adapter).codec, "steps", None) is not None:
+        return 0
+    return 1 if adapter.codec.signature is not None else 3 if adapter.codec.composite else 2

@@ -1,0 +1,197 @@
+"""Fits the adapter and the codec's tables for one field of single values, none of them null."""
+
+import string
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec, ListCodec, NumericalCodec, text_codec
+from nestcodec.codecs.scale import Scale
+from nestcodec.schemas.adapter import Adapter
+from nestcodec.schemas.characters import to_points
+from nestcodec.schemas.column import Column
+from nestcodec.schemas.counting import MIN_RECORDS, holders
+from nestcodec.schemas.grid import Grid, infer_grid, limits, raw
+from nestcodec.schemas.keys import infer_key_format, looks_like_key
+from nestcodec.schemas.labelled import SPECIAL_FLOATS, SpecialFloatAdapter, TextAdapter
+from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
+from nestcodec.schemas.marginals import infer_scale, infer_survival
+from nestcodec.schemas.nested import ListAdapter, too_long
+from nestcodec.schemas.types import Dictionaries, is_number, is_text, stored
+
+MOST_CATEGORIES = 4095
+EVIDENCE = 20  # coincidences that a rule must rule out before it is believed
+_MOST_LEFT_OUT = 0.05  # the share of rare values from which they are spelled out
+_CHARACTERS_A_PASS = 40_000
+
+
+def fit_leaf(codec: Codec, column: Column, dictionaries: Dictionaries) -> Adapter:
+    kind, values = column.values.type, column.values
+    provisional = getattr(codec, "provisional", False)
+    is_dictionary = pa.types.is_dictionary(stored(column.declared.type))
+    if provisional and not (column.in_graph or is_dictionary) and looks_like_key(values, column.path[-1], column.leads):
+        codec = ConstantCodec(key=True)
+    if isinstance(codec, ConstantCodec):
+        return _fit_constant(codec, column)
+    if isinstance(codec, CategoricalCodec) and not pa.types.is_nested(kind):
+        category = _fit_category(codec, column, dictionaries)
+        if not (provisional and _too_much_is_rare(category, column)):
+            if not len(category.labels):
+                raise column.error(
+                    f"no value is held by {MIN_RECORDS} records, so it has no categories. Drop it, or model it as "
+                    "'text' or a 'number'."
+                )
+            return category
+        codec = text_codec() if is_text(kind) else NumericalCodec()
+    if isinstance(codec, EitherCodec) and is_text(kind):
+        return _fit_text(codec, column, dictionaries)
+    if isinstance(codec, EitherCodec) and isinstance(codec.other, NumericalCodec):
+        codec = codec.other
+    if isinstance(codec, NumericalCodec) and is_number(kind):
+        return _fit_any_number(codec, column)
+    if type(codec).__module__.startswith("nestcodec.") or not (is_number(kind) or pa.types.is_boolean(kind)):
+        raise column.error(f"a {type(codec).__name__} cannot model {column.declared.type}. Choose another codec.")
+    return OwnCodecAdapter(column.path, codec, kind)
+
+
+def _fit_constant(codec: ConstantCodec, column: Column) -> ConstantAdapter:
+    kind = column.values.type
+    if not codec.key:
+        return ConstantAdapter(column.path, codec, kind)
+    if not (is_text(kind) or pa.types.is_integer(kind)):
+        raise column.error(f"a key is an integer, a string or bytes, not {column.declared.type}. Choose another codec.")
+    keys = infer_key_format(column.values, column.owner, pa.types.is_fixed_size_binary(stored(column.declared.type)))
+    return ConstantAdapter(column.path, replace(codec, note="fresh unique values"), kind, keys)
+
+
+def _fit_category(codec: CategoricalCodec, column: Column, dictionaries: Dictionaries) -> CategoryAdapter:
+    encoded = column.values.dictionary_encode()
+    distinct, which = encoded.dictionary, encoded.indices.to_numpy()
+    held = holders(which, column.owner, len(distinct))
+    frequent = np.argsort(-held, kind="stable")[:MOST_CATEGORIES]
+    frequent = frequent[held[frequent] >= MIN_RECORDS]
+    labels = distinct.take(frequent)
+    # Labels are sorted, since the order in which they first appear would say something of the first records.
+    order = pc.sort_indices(pc.index_in(labels, dictionaries[column.path]) if column.path in dictionaries else labels)
+    counts = np.bincount(which, minlength=len(distinct))[frequent][order.to_numpy()]
+    shares = np.append(len(which) - counts.sum(), counts) / max(len(which), 1)
+    ordered = getattr(stored(column.declared.type), "ordered", False) if codec.ordered is None else codec.ordered
+    note = f"{len(labels):,} {'ordered ' * ordered}value{'s' * (len(labels) != 1)}"
+    note += f", {shares[0]:.1%} rare and left out" if shares[0] and not codec.draws_rare else ""
+    fitted = CategoricalCodec(ordered, shares, codec.draws_rare, note=note)
+    return CategoryAdapter(column.path, fitted, column.values.type, labels.take(order))
+
+
+def _too_much_is_rare(category: CategoryAdapter, column: Column) -> bool:
+    declared, rare = stored(column.declared.type), category.codec.shares[0]  # type: ignore[attr-defined]
+    if not len(category.labels):
+        return True
+    if pa.types.is_dictionary(declared) and (declared.ordered or declared.index_type.bit_width < 32):
+        return False  # new values would have no place in the order, or would overflow the index
+    kinds_of_rare = pc.count_distinct(column.values).as_py() - len(category.labels)
+    return rare > 0.5 or (rare > _MOST_LEFT_OUT and kinds_of_rare >= 50)
+
+
+def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) -> TextAdapter:
+    frequent = _fit_category(replace(codec.labels, draws_rare=True), column, dictionaries)
+    rare = column.where(frequent.encode(column.values).number == 0)
+    lengths, points = to_points(rare.values)
+    spelling = codec.other if isinstance(codec.other, ListCodec) else ListCodec(CategoricalCodec())
+    if lengths.max(initial=0) > spelling.cap:
+        raise too_long(column.path, lengths.max(), spelling.cap)
+    letters = Column(column.path, pa.field("", pa.uint32()), pa.array(points), np.repeat(rare.owner, lengths))
+    alphabet = _fit_category(CategoricalCodec(), letters, {})
+    if not len(alphabet.labels):  # too few records to take even their letters from
+        plain_letters = pa.array(list(string.ascii_lowercase.encode()), pa.uint32())
+        alphabet = replace(alphabet, labels=plain_letters, codec=CategoricalCodec(False, np.append(0, np.full(26, 1 / 26))))
+    shares = frequent.codec.shares  # type: ignore[attr-defined]
+    spelling = fit_lengths(replace(spelling, item=alphabet.codec), column, lengths, rare.owner, shares[0])
+    budget = max(_CHARACTERS_A_PASS, 3 * len(column.values))
+    share = 1.0 if column.is_cause else min(1.0, float(f"{budget / max(len(points), 1):.1g}"))
+    fitted = EitherCodec(frequent.codec, spelling, column.is_cause, "Text")  # type: ignore[arg-type]
+    return TextAdapter(column.path, fitted, frequent, ListAdapter(column.path, spelling, alphabet), share)
+
+
+def is_free_text(adapter: Adapter) -> bool:
+    return isinstance(adapter, TextAdapter) and not adapter.codec.labels.shares[1:].sum() >= 0.5  # type: ignore[index]
+
+
+def fit_lengths(codec: ListCodec, column: Column, lengths: np.ndarray, owner: np.ndarray, occupancy: float) -> ListCodec:
+    declared = stored(column.declared.type)
+    if pa.types.is_fixed_size_list(declared) or pa.types.is_fixed_size_binary(declared):
+        size = declared.list_size if pa.types.is_fixed_size_list(declared) else declared.byte_width
+        survival = (np.arange(size + 1) < size).astype(np.float64)
+        return replace(codec, cap=size, least=size, survival=survival, occupancy=occupancy, note=f"length {size}")
+    survival = infer_survival(lengths, owner)
+    return replace(codec, survival=survival, occupancy=occupancy, note=f"mean length {survival.sum():.3g}")
+
+
+def _fit_any_number(codec: NumericalCodec, column: Column) -> Adapter:
+    values = raw(column.values)
+    if (finite := np.isfinite(values)).all():
+        return fit_number(codec, column)
+    number = fit_number(codec, column.where(finite)._replace(sequence=None))
+    counts = [finite.sum(), np.isnan(values).sum(), *((values == special).sum() for special in SPECIAL_FLOATS[1:])]
+    labels = CategoricalCodec(False, np.array(counts) / len(values), draws_rare=True, note="NaN, inf, -inf")
+    return SpecialFloatAdapter(column.path, EitherCodec(labels, number.codec, name="Float"), number)
+
+
+def _landmarks(grid: Grid, kind: pa.DataType) -> list[float]:
+    """Give zero, then the other natural bounds: those of shares and percentages, and the type's own."""
+    marks = [0, *([] if pa.types.is_temporal(kind) else [1, -1, 100]), *limits(kind)]
+    return _inside(grid, grid.measure(np.array(marks, np.float64))).tolist()
+
+
+def _inside(grid: Grid, numbers: np.ndarray) -> np.ndarray:
+    return np.round(numbers) if grid.whole and grid.origin % grid.unit == 0 else np.ceil(numbers) if grid.whole else numbers
+
+
+def _stated_bounds(scale: Scale, codec: NumericalCodec, grid: Grid, column: Column, numbers: np.ndarray) -> Scale:
+    for end, bound, rounded in (("low", codec.low, np.ceil), ("high", codec.high, np.floor)):
+        if bound is not None:
+            given = pa.array([bound], column.values.type if pa.types.is_temporal(column.values.type) else pa.float64())
+            number = grid.measure(raw(given))[0]
+            if (numbers < number if end == "low" else numbers > number).any():
+                raise column.error(f"some values lie past the codec's {end}={bound!r}. Widen it, or remove them.")
+            scale = replace(scale, **{end: rounded(number) if grid.whole else number})
+    return scale
+
+
+def fit_number(codec: NumericalCodec, column: Column, grid: Grid | None = None, every_atom: bool = False) -> NumberAdapter:
+    kind, grid = column.values.type, grid or infer_grid(column.values, column.owner)
+    numbers = grid.numbers(column.values)
+    scale = infer_scale(numbers, column.owner, grid.whole, _landmarks(grid, kind), every_atom)
+    scale = _stated_bounds(scale, codec, grid, column, numbers)
+    fitted = NumericalCodec(codec.low, codec.high, scale, grid.whole, note=_describe(scale, grid, kind))
+    distinct, first = np.unique(numbers, return_index=True)
+    atoms = column.values.take(first[np.searchsorted(distinct, scale.atoms)])
+    return NumberAdapter(column.path, fitted if every_atom else _with_history(fitted, column, numbers), kind, grid, atoms)
+
+
+def _with_history(codec: NumericalCodec, column: Column, numbers: np.ndarray) -> NumericalCodec:
+    """Model a field that is sorted within lists by its steps, and let any other repeat its previous value."""
+    follows = column.follows
+    steps = numbers[follows] - numbers[follows - 1]
+    if len(np.unique(column.owner[follows])) < MIN_RECORDS:
+        return codec
+    if np.count_nonzero(steps) >= EVIDENCE and (steps.min() >= 0 or steps.max() <= 0):
+        scale = infer_scale(steps, column.owner[follows], codec.whole)
+        note = f"{codec.note}, {'rises' if steps.min() >= 0 else 'falls'} along the list"
+        return replace(codec, steps=scale, steps_from="previous", note=note)
+    repeats = float(np.mean(steps == 0))
+    return replace(codec, echo_share=round(repeats / 2, 3)) if repeats > 0.02 else codec
+
+
+def _describe(scale: Scale, grid: Grid, kind: pa.DataType) -> str:
+    if scale.closed:
+        return f"{len(scale.atoms)} value{'s' * (len(scale.atoms) != 1)}"
+    unit = f"{grid.unit / 10**grid.decimals:g}"
+    if pa.types.is_temporal(kind):
+        unit += f" {getattr(kind, 'unit', 'day' if pa.types.is_date32(kind) else 'ms')}"
+    parts = [f"steps of {unit}" if grid.whole else "continuous"]
+    for word, bound in (("from", scale.low), ("up to", scale.high)):
+        if np.isfinite(bound) and not (pa.types.is_temporal(kind) and not scale.span[0] - 1 <= bound <= scale.span[1] + 1):
+            parts.append(f"{word} {grid.to_arrow(np.array([bound]), kind).cast(pa.string())[0]}")
+    return ", ".join(parts)

@@ -1,0 +1,197 @@
+"""Adapters for single values: numbers, categories, constants and users' own codecs."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nestcodec.codecs import NumericalCodec
+from nestcodec.codecs.categorical import RARE
+from nestcodec.codecs.plan import Action
+from nestcodec.codecs.scale import FAR, Scale
+from nestcodec.codecs.values import Code, Number, Tree
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import suggestion, warn
+from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
+from nestcodec.schemas.counting import MIN_RECORDS
+from nestcodec.schemas.grid import Grid, raw
+from nestcodec.schemas.keys import KeyFormat
+from nestcodec.schemas.types import is_text, make_struct, valid_rows
+
+
+@dataclass(frozen=True, eq=False)
+class LeafAdapter(Adapter):
+    type: pa.DataType
+
+    @abstractmethod
+    def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array: ...
+
+    def check(self, values: pa.Array, action: Action) -> None:
+        """Refuse or warn of values that a user sets or gives."""
+
+    def amounts(self, wish: Wish) -> Tree:
+        """Encode a shift, or the two ends of a range."""
+        raise self.error("only numbers, dates and times take a Shift or a Range. Give a value, or a set of values.")
+
+    def decode(
+        self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
+    ) -> pa.Array:
+        return gather(self.to_arrow(value, rendering), source, (factual, rendering.exact.get(self.path)), nulls)
+
+    def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
+        def options(wish: Wish) -> Tree:
+            if not wish.has_value:
+                return None if wish.action == Action.KEEP else self.amounts(wish)
+            if ordering.checks:
+                self.check(wish.options.drop_null(), wish.action)  # type: ignore[union-attr]
+            return self.encode(wish.options)
+
+        wishes = self.without_nulls(wishes, ordering)
+        return leaf_orders(self, wishes, list(map(options, wishes)), self.encode(pa.nulls(1, self.type)), rows, ordering)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberAdapter(LeafAdapter):
+    """`atoms` holds the exact values of the scale's atoms, which the device may know only roughly."""
+
+    codec: NumericalCodec
+    grid: Grid
+    atoms: pa.Array
+
+    @property
+    def scale(self) -> Scale:
+        return self.codec.scale  # type: ignore[return-value]
+
+    def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Number:
+        first, last = self.scale.span
+        numbers = self.grid.numbers(array)
+        numbers = np.where(valid_rows(array) & np.isfinite(raw(array)), numbers, np.round(first))
+        if rng is not None:  # so that no weight learns where a lone outlier lies
+            numbers = np.clip(numbers, np.floor(2 * first - last), np.ceil(2 * last - first))
+        return Number.split(numbers)
+
+    def unseen(self, array: pa.Array) -> Iterator[Unseen]:
+        yield from super().unseen(array)
+        if not (finite := np.isfinite(raw(array))).all():
+            yield Unseen(self.path, "NaN or an infinity", np.flatnonzero(~finite))
+
+    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
+        if not self.grid.whole:
+            smooth = valid_rows(array) & np.isfinite(raw(array)) & ~np.isin(self.grid.numbers(array), self.scale.atoms)
+            yield self.path, smooth * np.log(self.grid.unit)
+
+    @cached_property
+    def _rough_atoms(self) -> tuple[np.ndarray, pa.Array]:
+        """The atoms that do not survive the trip through 32 bits: what the device gives, and what they are."""
+        centre = self.scale.centre
+        drawn = (np.asarray(self.scale.atoms) - centre).astype(np.float32).astype(np.float64) + centre
+        back = self.grid.to_arrow(drawn, self.type)
+        rough = np.array([a != b for a, b in zip(back, self.atoms, strict=True)], bool)
+        return drawn[rough], self.atoms.filter(pa.array(rough, pa.bool_()))
+
+    def to_arrow(self, value: Number, rendering: Rendering) -> pa.Array:
+        numbers, (drawn, exact) = value.joined(), self._rough_atoms
+        array = self.grid.to_arrow(numbers, self.type)
+        if not len(drawn):
+            return array
+        nearest = np.searchsorted((drawn[1:] + drawn[:-1]) / 2, numbers)
+        hit = np.abs(numbers - drawn[nearest]) <= 2.0**-44 * np.abs(numbers)
+        return pa.concat_arrays([exact, array]).take(np.where(hit, nearest, len(exact) + np.arange(len(array))))
+
+    def check(self, values: pa.Array, action: Action) -> None:
+        if not np.isfinite(raw(values)).all():
+            raise self.error("training had no NaN or infinity. Give a finite number.")
+        numbers, scale = self.grid.numbers(values), self.scale
+        ends = np.array([max(scale.span[0], scale.low), min(scale.span[1], scale.high)])
+        outside = (numbers < ends[0]) | (numbers > ends[1])
+        if action == Action.SET and outside.any():
+            low, high = self.grid.to_arrow(np.trunc(ends) if self.grid.whole else ends, self.type)
+            warn(
+                f"Field {dotted(self.path)!r}: {values[int(outside.argmax())]} is outside the training range, about "
+                f"{low} to {high}, so the result extrapolates."
+            )
+
+    def amounts(self, wish: Wish) -> Number:
+        if wish.action == Action.SHIFT:
+            return Number.split(self.grid.distance(raw(wish.options)))
+        given = valid_rows(wish.options)
+        ends = self.grid.numbers(wish.options) if wish.options.type == self.type else self.grid.measure(raw(wish.options))  # type: ignore[union-attr]
+        low, high = np.where(given, ends, [-FAR, FAR])
+        return Number.split(np.array([np.ceil(low), np.floor(high)] if self.grid.whole else [low, high]))
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryAdapter(LeafAdapter):
+    """Class k is `labels[k - 1]`."""
+
+    labels: pa.Array
+
+    def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Code:
+        return Code(pc.index_in(array, self.labels).fill_null(RARE - 1).to_numpy() + np.int32(1))
+
+    def to_arrow(self, value: Code, rendering: Rendering) -> pa.Array:
+        return self.labels.take(np.maximum(value.number - 1, 0))
+
+    def check(self, values: pa.Array, action: Action | None) -> None:
+        if (rare := self.encode(values).number == RARE).any():
+            value = values[int(rare.argmax())].as_py()
+            known = self.labels.to_pylist()
+            remedy = suggestion(str(value), map(str, known)) if is_text(self.type) else f"Choose from {known[:12]}."
+            raise self.error(
+                f"{value!r} is not a category that at least {MIN_RECORDS} training records hold. {remedy if known else ''}"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantAdapter(LeafAdapter):
+    """A key, an empty struct, or a field that too few records hold for it to be anything but null."""
+
+    keys: KeyFormat | None = None
+
+    def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
+        return np.zeros(len(array), np.float32)
+
+    def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array:
+        if self.keys is not None:
+            try:
+                return self.keys.values(rendering.serials(self.path, len(value)), rendering.seed, self.type)
+            except OverflowError as error:
+                raise self.error(f"{error}. Sample fewer records, or give the field a wider type.") from None
+        return make_struct(self.type, [], len(value)) if self.type == pa.struct([]) else pa.nulls(len(value), self.type)
+
+    def without_nulls(self, wishes: Sequence[Wish], ordering: Ordering) -> list[Wish]:
+        if self.keys is None and ordering.fills(self.path):
+            raise self.error(f"fewer than {MIN_RECORDS} training records held a value, so there is nothing to fill in.")
+        return list(wishes) if self.keys is None else super().without_nulls(wishes, ordering)
+
+    def unseen(self, array: pa.Array) -> Iterator[Unseen]:
+        return iter(())
+
+
+@dataclass(frozen=True, eq=False)
+class OwnCodecAdapter(LeafAdapter):
+    """Hands numbers to a user's codec as they are, in the array type of its `blank`."""
+
+    @cached_property
+    def _dtype(self) -> np.dtype:
+        return jax.eval_shape(lambda: self.codec.blank(1)).dtype
+
+    def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
+        return raw(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array).astype(self._dtype)
+
+    def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array:
+        if pa.types.is_boolean(self.type):
+            return pa.array(value != 0)
+        return Grid().to_arrow(value.astype(np.float64), self.type)
+
+    def amounts(self, wish: Wish) -> Tree:
+        amounts = raw(wish.options)
+        if wish.action == Action.BETWEEN:
+            most = np.iinfo(self._dtype).max if self._dtype.kind in "iu" else np.inf
+            amounts = np.where(valid_rows(wish.options), amounts, [-most, most])
+        return amounts.astype(self._dtype)

@@ -1,0 +1,164 @@
+"""Sums up a number's marginal distribution as a `Scale` that gives no record's value away.
+
+Atoms and bounds are values that MIN_RECORDS records share. Knots are round numbers with that many records on each side
+and between each two, so a scale is a histogram with no small bin.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from nestcodec.codecs.lists import MAX_LENGTH
+from nestcodec.codecs.numerical import ATOMS
+from nestcodec.codecs.scale import MAX_KNOTS, Scale
+from nestcodec.schemas.counting import MIN_RECORDS, extremes, holders
+
+MOST_ATOMS = 1024
+_MOST_SPIKES = MAX_KNOTS // 2 - 32
+
+
+def infer_scale(
+    values: np.ndarray,
+    owner: np.ndarray,
+    whole: bool,
+    landmarks: Sequence[float] = (0.0,),
+    every_atom: bool = False,
+) -> Scale:
+    """Describe `values`, which belong to the sorted record numbers `owner`.
+
+    Args:
+        landmarks: numbers that are bounds if no value passes them. All but the first must also be approached.
+        every_atom: whether every frequent value gets a probability of its own.
+    """
+    if len(np.unique(owner)) < MIN_RECORDS:
+        start = landmarks[0] - whole / 2
+        return Scale(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks[0])
+    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    frequent = holders(which, owner, len(distinct)) >= MIN_RECORDS
+    is_atom = _choose_atoms(distinct, counts, frequent, whole, every_atom)
+    rest = ~is_atom[which]
+    if len(np.unique(owner[rest])) < 2 * MIN_RECORDS:
+        rest[:] = True
+    knots, scores = _histogram(values[rest], owner[rest], whole)
+    low, high = distinct[0] if frequent[0] else -np.inf, distinct[-1] if frequent[-1] else np.inf
+    reach = (knots[-1] - knots[0]) / 10
+    for number, mark in enumerate(landmarks):
+        if mark <= distinct[0] and (number == 0 or knots[0] - reach <= mark < landmarks[0]):
+            low = max(low, mark)
+        if mark >= distinct[-1] and (number == 0 or landmarks[0] < mark <= knots[-1] + reach):
+            high = min(high, mark)
+    return Scale(knots, scores, low, high, distinct[is_atom], counts[is_atom] / len(values), bool(is_atom.all()))
+
+
+def _choose_atoms(distinct: np.ndarray, counts: np.ndarray, frequent: np.ndarray, whole: bool, every: bool) -> np.ndarray:
+    total, cover = counts.sum(), counts[frequent].sum() / counts.sum()
+    room = MOST_ATOMS if every or (not whole and cover > 0.5 and frequent.sum() > ATOMS) else ATOMS
+    if every or not whole or (frequent.sum() <= ATOMS and cover > 0.9):
+        merit = counts * frequent
+    else:
+        adjacent = np.diff(distinct) == 1
+        neighbours = (np.append(0, counts[:-1] * adjacent) + np.append(counts[1:] * adjacent, 0)) / 2
+        stands_out = (counts > 2 * neighbours + 3 * np.sqrt(counts)) & (counts > total / 1000)
+        merit = counts * (frequent & (stands_out | (counts > total / 10)))
+    chosen = np.zeros(len(distinct), bool)
+    chosen[np.argsort(-merit, kind="stable")[:room]] = True
+    return chosen & (merit > 0)
+
+
+def _power_of_two_below(numbers: np.ndarray) -> np.ndarray:
+    return 2.0 ** np.floor(np.log2(numbers))
+
+
+def _round_knots(values: np.ndarray, owner: np.ndarray, whole: bool) -> np.ndarray:
+    """Place knots evenly in normal score, round each by about its distance from the next, and merge small bins."""
+    farthest = -ndtri(min(MIN_RECORDS / len(values), 0.4))
+    count = int(np.clip(1.5 * len(values) ** (1 / 3), 3, 48))
+    quantiles = np.unique(np.quantile(values, ndtr(np.linspace(-farthest, farthest, count)), method="nearest"))
+    if len(quantiles) < 2:
+        return quantiles[:0]
+    gaps = np.diff(quantiles)
+    step = _power_of_two_below(np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1])))
+    knots = np.round(quantiles / step) * step
+    knots = np.unique(np.append(np.floor(knots), np.floor(knots[0]) - 1) + 0.5 if whole else knots)
+    while len(knots):
+        held = holders(np.searchsorted(knots, values), owner, len(knots) + 1)
+        if held.min() >= MIN_RECORDS:
+            break
+        knots = np.delete(knots, min(held.argmin(), len(knots) - 1))
+    return knots
+
+
+def _moment_knots(values: np.ndarray, owner: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Too few records for a histogram: use a rounded mean and deviation, with the most extreme records pulled in."""
+    pulled = np.clip(values, *sorted(extremes(values, owner, int(np.clip(len(np.unique(owner)) // 4, 2, MIN_RECORDS)))))
+    deviation = 1.3 * pulled.std()
+    step = _power_of_two_below(deviation / 2 if deviation > 1e-12 * abs(pulled.mean()) else max(1, abs(pulled.mean()) / 2**20))
+    mean, reach = np.round(pulled.mean() / step) * step, max(np.round(2 * deviation / step), 2) * step
+    knots = np.array([mean - reach, mean + reach])
+    return (np.array([np.ceil(knots[0]) - 0.5, np.floor(knots[1]) + 0.5]) if whole else knots), np.array([-2.0, 2.0])
+
+
+def _histogram(values: np.ndarray, owner: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    knots = _round_knots(values, owner, whole)
+    if len(knots) < 2:
+        return _moment_knots(values, owner, whole)
+    scores = ndtri(np.searchsorted(np.sort(values), knots, side="right") / len(values))
+    knots, scores = _with_tails(knots, scores, whole)
+    return _with_spikes(knots, scores, values, owner) if whole else (knots, scores)
+
+
+def _with_tails(knots: np.ndarray, scores: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Add a knot at each end, about where the most extreme record is expected, at the slope of the outer bins."""
+    depth = min(0.7, scores[-1] - scores[0])
+    inner = np.interp([scores[0] + depth, scores[-1] - depth], scores, knots)
+    rates = np.abs(knots[[0, -1]] - inner) / depth
+    widths = np.ceil(0.6 * rates) if whole else 0.6 * rates
+    return (
+        np.concatenate([[knots[0] - widths[0]], knots, [knots[-1] + widths[1]]]),
+        np.concatenate([[scores[0] - widths[0] / rates[0]], scores, [scores[-1] + widths[1] / rates[1]]]),
+    )
+
+
+def _with_spikes(
+    knots: np.ndarray, scores: np.ndarray, values: np.ndarray, owner: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a bin of its own to each frequent whole number that the smooth histogram gets wrong."""
+
+    def below(points: np.ndarray) -> np.ndarray:
+        return len(values) * ndtr(_extended(points, knots, scores))
+
+    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    expected = below(distinct + 0.5) - below(distinct - 0.5)
+    surprise = np.abs(counts - expected) / np.sqrt(counts + expected)
+    surprise *= (holders(which, owner, len(distinct)) >= MIN_RECORDS) & (np.abs(distinct - knots[0]) < 2**22)
+    best = np.argsort(-surprise, kind="stable")[:_MOST_SPIKES]
+    spikes = distinct[best[surprise[best] > 2]]
+    if not len(spikes):
+        return knots, scores
+    edges = np.unique(np.concatenate([knots, spikes - 0.5, spikes + 0.5]))
+    bins = np.searchsorted(edges, values)
+    mass = np.bincount(bins, minlength=len(edges) + 1).astype(np.float64)
+    # Bins that few records hold share one pool, so none of their counts shows.
+    small = holders(bins, owner, len(mass)) < MIN_RECORDS
+    smooth = np.diff(below(edges), prepend=0, append=len(values)) + 1e-3
+    mass[small] = (mass[small].sum() + 0.5) * smooth[small] / smooth[small].sum()
+    mass[[0, -1]] = np.maximum(mass[[0, -1]], 0.1)
+    mass[[1, -2]] = np.maximum(mass[[1, -2]], 3 * mass[[0, -1]] * small[[1, -2]])  # keeps the tails' slopes sane
+    return edges, ndtri(np.cumsum(mass)[:-1] / mass.sum())
+
+
+def _extended(points: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    segment = np.clip(np.searchsorted(knots, points) - 1, 0, len(knots) - 2)
+    return scores[segment] + (points - knots[segment]) * (np.diff(scores) / np.diff(knots))[segment]
+
+
+def infer_survival(lengths: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Give P(length > t) for t = 0, 1, ..., from a scale, so that no rare length shows."""
+    scale = infer_scale(lengths.astype(np.float64), owner, whole=True)
+    longest = int(np.clip(scale.high if np.isfinite(scale.high) else scale.span[1] + 1, 0, MAX_LENGTH))
+    counts = np.arange(longest + 1)
+    above = ndtr(-_extended(np.arange(-1, longest + 1) + 0.5, scale.knots, scale.scores))
+    above = np.minimum(above, above[int(np.clip(scale.low, 0, longest))]) - (above[-1] if scale.high <= longest else 0)
+    rest = (0 if scale.closed else 1 - np.sum(scale.shares)) * above[1:] / max(above[0], 1e-300)
+    return rest + (np.asarray(scale.atoms)[None] > counts[:, None]) @ np.asarray(scale.shares, np.float64)

@@ -1,0 +1,76 @@
+"""Finds the field that a dotted path names."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.schemas.types import field_paths, is_list
+
+
+class Span(NamedTuple):
+    """Positions in a list, from `start` up to but not including `stop`."""
+
+    start: int = 0
+    stop: int | None = None
+
+
+Steps = tuple[str | Span, ...]
+_POSITION = re.compile(r"\[(\d+|\*?)\]")
+
+
+class Target(NamedTuple):
+    steps: Steps  # a name for each struct on the way, and a span for each list
+    type: pa.DataType
+
+    @property
+    def path(self) -> Path:
+        return names(self.steps)
+
+    def items(self) -> "Target":
+        """Go on through any lists, to every item."""
+        return Target((*self.steps, Span()), self.type.value_type).items() if is_list(self.type) else self
+
+
+def names(steps: Steps) -> Path:
+    return tuple(step for step in steps if isinstance(step, str))
+
+
+def _readings(text: str, here: Target) -> Iterator[Target]:
+    """Give every way to read `text`, which follows the path to `here`, as names that exist."""
+    if not text:
+        yield here
+    elif is_list(here.type) and (position := _POSITION.match(text)):
+        span = Span(int(position[1]), int(position[1]) + 1) if position[1].isdigit() else Span()
+        yield from _readings(text[position.end() :], Target((*here.steps, span), here.type.value_type))
+    elif text[0] == "." and pa.types.is_struct((here := here.items()).type):
+        for field in here.type:
+            for spelling in (field.name, f"`{field.name}`"):
+                if text.startswith(spelling, 1):
+                    yield from _readings(text[1 + len(spelling) :], Target((*here.steps, field.name), field.type))
+
+
+def find(path: Any, root: pa.DataType, role: str) -> Target:
+    """Resolve a dotted path, or a tuple of names, in a plain struct type. `role` says who asks, for the error."""
+    text = ".".join(f"`{name}`" for name in path) if isinstance(path, tuple) else str(path)
+    readings = list(_readings(f".{text}", Target((), root)))
+    if len(readings) > 1:
+        spelled = " or ".join(".".join(f"`{name}`" for name in reading.path) for reading in readings)
+        raise NestcodecError(f"{role} names {text!r}, which could be several fields. Write {spelled}.")
+    if not readings:
+        known = [dotted(found) for found, _ in field_paths(root)]
+        inner = [name for name in known if name.endswith(f".{text}")]
+        remedy = f"Did you mean {inner[0]!r}?" if inner else suggestion(text, known)
+        raise NestcodecError(f"{role} names {text!r}, which is not a field. {remedy}")
+    return readings[0]
+
+
+def find_field(path: Any, root: pa.DataType, role: str) -> Path:
+    """Resolve a path that must name a whole field, not one position of a list."""
+    target = find(path, root, role)
+    if any(isinstance(step, Span) and step != Span() for step in target.steps):
+        raise NestcodecError(f"{role} names {path!r}, but takes no list position. Write {dotted(target.path)!r}.")
+    return target.path

@@ -1,0 +1,213 @@
+"""Arrow's many types as a few plain ones: struct, large list, large string, large binary, boolean and numbers."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import NestcodecError
+
+MAX_DEPTH = 16
+MAX_FIELDS = 5_000
+Dictionaries = Mapping[Path, pa.Array]
+_is = pa.types
+
+
+def is_list(kind: pa.DataType) -> bool:
+    tests = (_is.is_list, _is.is_large_list, _is.is_fixed_size_list, _is.is_list_view, _is.is_large_list_view, _is.is_map)
+    return any(test(kind) for test in tests)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Whether a plain type holds strings or bytes."""
+    return _is.is_large_string(kind) or _is.is_large_binary(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    temporal = _is.is_temporal(kind) and not _is.is_interval(kind)
+    return _is.is_integer(kind) or _is.is_floating(kind) or _is.is_decimal(kind) or temporal
+
+
+def stored(kind: pa.DataType) -> pa.DataType:
+    """Look through extension types and run-end encoding."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return stored(kind.storage_type)
+    return stored(kind.value_type) if _is.is_run_end_encoded(kind) else kind
+
+
+def item_field(kind: pa.DataType) -> pa.Field:
+    return kind.field(0)
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    kind = stored(kind)
+    if _is.is_dictionary(kind):
+        return plain(kind.value_type)
+    if _is.is_struct(kind):
+        return pa.struct([(field.name, plain(field.type)) for field in kind])
+    if is_list(kind):
+        return pa.large_list(plain(item_field(kind).type))
+    if _is.is_string(kind) or _is.is_string_view(kind):
+        return pa.large_string()
+    if _is.is_binary(kind) or _is.is_binary_view(kind) or _is.is_fixed_size_binary(kind):
+        return pa.large_binary()
+    return kind
+
+
+def field_paths(kind: pa.DataType, path: Path = (), depth: int = 0) -> Iterator[tuple[Path, pa.DataType]]:
+    """Give every field at every depth, with its type."""
+    kind = stored(kind)
+    if depth > MAX_DEPTH:
+        raise NestcodecError(
+            f"Field {dotted(path)!r} is nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten or drop it."
+        )
+    if is_list(kind):
+        yield from field_paths(item_field(kind).type, path, depth + 1)
+    elif _is.is_struct(kind):
+        for field in kind:
+            yield (*path, field.name), field.type
+            yield from field_paths(field.type, (*path, field.name), depth + 1)
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Give the numbers in each range from `starts` to `starts + lengths`, one range after another."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+def valid_rows(array: pa.Array) -> np.ndarray:
+    return array.is_valid().to_numpy(zero_copy_only=False)
+
+
+def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Give the lengths, zero for a null list, and the flat items."""
+    if _is.is_map(array.type):
+        array = pa.ListArray.from_arrays(array.offsets[:], array.values).take(
+            pa.array(np.arange(len(array)), mask=~valid_rows(array))
+        )
+    return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64), array.flatten()
+
+
+def make_lists(lengths: np.ndarray, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int64), items, mask=nulls)
+
+
+def make_struct(kind: pa.DataType, columns: list[pa.Array], rows: int, nulls: pa.Array | None = None) -> pa.Array:
+    if not columns:
+        return pa.repeat(pa.scalar({}, kind), rows).take(pa.array(np.arange(rows), mask=nulls and np.asarray(nulls)))
+    return pa.StructArray.from_arrays(columns, fields=list(kind), mask=nulls)
+
+
+def simplify(
+    array: pa.Array, kind: pa.DataType, path: Path = (), on_dictionary: Callable[[Path, pa.Array], None] | None = None
+) -> pa.Array:
+    """Convert `array` to the plain type `kind`, taking struct fields by name."""
+    if isinstance(array, pa.ExtensionArray):
+        return simplify(array.storage, kind, path, on_dictionary)
+    if _is.is_run_end_encoded(array.type):
+        return simplify(pc.run_end_decode(array), kind, path, on_dictionary)
+    if _is.is_dictionary(array.type):
+        dictionary = simplify(array.dictionary, kind, path)
+        if on_dictionary is not None:
+            on_dictionary(path, dictionary)
+        return dictionary.take(array.indices)
+    if _is.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    nulls = array.is_null() if array.null_count else None
+    if _is.is_struct(kind) and _is.is_struct(array.type):
+        found = dict(zip(array.type.names, array.flatten(), strict=True))
+        if missing := [dotted((*path, name)) for name in kind.names if name not in found]:
+            raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
+        columns = [simplify(found[f.name], f.type, (*path, f.name), on_dictionary) for f in kind]
+        return make_struct(kind, columns, len(array), nulls)
+    if is_list(kind) and is_list(array.type):
+        lengths, items = list_parts(array)
+        return make_lists(lengths, simplify(items, kind.value_type, path, on_dictionary), nulls)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    try:
+        return array.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise NestcodecError(
+            f"Field {dotted(path)!r} holds {array.type}, but the model has {kind} there ({error}). Convert it first."
+        ) from None
+
+
+def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path = ()) -> pa.Array:
+    """Undo `simplify`. A dictionary starts with its entry in `dictionaries`, so that batches agree on the order."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, restore(array, kind.storage_type, dictionaries, path))
+    if _is.is_run_end_encoded(kind):
+        return pc.run_end_encode(restore(array, kind.value_type, dictionaries, path), run_end_type=kind.run_end_type)
+    if _is.is_dictionary(kind):
+        values = pa.concat_arrays([dictionaries.get(path, array[:0]), array.drop_null()]).unique()
+        indices = pc.index_in(array, values).cast(kind.index_type)
+        return pa.DictionaryArray.from_arrays(indices, restore(values, kind.value_type, {}), ordered=kind.ordered)
+    nulls = array.is_null() if array.null_count else None
+    if _is.is_struct(kind):
+        columns = [
+            restore(_filled(array.field(n), f), f.type, dictionaries, (*path, f.name)) for n, f in enumerate(kind)
+        ]
+        return make_struct(kind, columns, len(array), nulls)
+    return _restore_lists(array, kind, dictionaries, path, nulls) if is_list(kind) else array.cast(kind)
+
+
+def _filled(array: pa.Array, field: pa.Field) -> pa.Array:
+    """Replace the nulls that a null parent left in a field that allows none; Parquet refuses them."""
+    if field.nullable or array.null_count in (0, len(array)):
+        return array
+    valid = valid_rows(array)
+    return array.take(np.where(valid, np.arange(len(array)), valid.argmax()))
+
+
+def _restore_lists(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path, nulls: pa.Array) -> pa.Array:
+    lengths, items = list_parts(array)
+    if _is.is_map(kind) and not _is.is_nested(items.type.field(0).type):
+        lengths, items = _without_repeated_keys(lengths, items)
+    starts = np.cumsum(lengths) - lengths
+    if _is.is_fixed_size_list(kind):  # even a null list takes up its slots
+        slots = np.minimum(spans(starts, np.full(len(array), kind.list_size)), len(items) - 1)
+        items = items.take(pa.array(slots, mask=slots < 0))
+    items = restore(items, item_field(kind).type, dictionaries, path)
+    offsets = np.append(starts, len(items))
+    if _is.is_fixed_size_list(kind):
+        return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=nulls)
+    if _is.is_map(kind):
+        return pa.MapArray.from_arrays(offsets, items.field(0), items.field(1), type=kind, mask=nulls)
+    if _is.is_list_view(kind) or _is.is_large_list_view(kind):
+        view = pa.ListViewArray if _is.is_list_view(kind) else pa.LargeListViewArray
+        return view.from_arrays(starts, lengths, items, type=kind, mask=nulls)
+    return (pa.ListArray if _is.is_list(kind) else pa.LargeListArray).from_arrays(offsets, items, type=kind, mask=nulls)
+
+
+def _without_repeated_keys(lengths: np.ndarray, entries: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    owner = np.repeat(np.arange(len(lengths)), lengths)
+    keys = entries.field(0).dictionary_encode().indices.to_numpy()
+    first = np.sort(np.unique(owner * (len(entries) + 1) + keys, return_index=True)[1])
+    return np.bincount(owner[first], minlength=len(lengths)), entries.take(first)
+
+
+def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: Callable[..., None] | None = None) -> pa.Array:
+    """Give a table's rows as one array of the plain struct type of `schema`."""
+    kind = plain(pa.struct(schema))
+    batches = [batch for batch in table.to_batches() if batch.num_rows]
+    parts = [simplify(batch.to_struct_array(), kind, (), on_dictionary) for batch in batches]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], kind), *parts])
+
+
+def as_batch(records: pa.Array, schema: pa.Schema, dictionaries: Dictionaries) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(restore(records, pa.struct(schema), dictionaries).flatten(), schema=schema)
+
+
+def rows_with_nulls(array: pa.Array, paths: Sequence[Path]) -> np.ndarray:
+    """Say which rows of a plain array hold a null at, or anywhere under, one of `paths`."""
+    found = ~valid_rows(array) if () in paths else np.zeros(len(array), bool)
+    if is_list(array.type):
+        lengths, items = list_parts(array)
+        found[np.repeat(np.arange(len(array)), lengths)[rows_with_nulls(items, paths)]] = True
+    elif _is.is_struct(array.type):
+        for name, column in zip(array.type.names, array.flatten(), strict=True):
+            if inside := [path[1:] for path in paths if path[:1] in ((), (name,))]:
+                found |= rows_with_nulls(column, inside) & valid_rows(array)
+    return found
