@@ -1,33 +1,23 @@
-"""Tables and graphs in files."""
+"""Tables, graphs and typed values, from and to the forms that people keep them in."""
 
-import os
-from typing import Any
+from nestcodec.files.atomic import refuse_overwriting_inputs, replacing
+from nestcodec.files.frames import as_dataset, as_table
+from nestcodec.files.graphs import read_graph
+from nestcodec.files.options import ReadOptions
+from nestcodec.files.reader import read, scan
+from nestcodec.files.values import parse_value
+from nestcodec.files.writer import check_writable, write
 
-import pyarrow as pa
-import pyarrow.dataset as ds
-import pyarrow.parquet as pq
-
-from nestcodec.files.atomic import PathLike, refuse_overwriting_inputs, replacing
-
-__all__ = ["as_dataset", "as_table", "read", "refuse_overwriting_inputs", "replacing", "write"]
-
-
-def read(path: PathLike) -> pa.Table:
-    return pq.read_table(path)
-
-
-def write(data: pa.Table, path: PathLike) -> None:
-    with replacing(path) as temporary:
-        pq.write_table(data, temporary)
-
-
-def as_table(data: Any) -> pa.Table:
-    if isinstance(data, str | os.PathLike):
-        return read(data)
-    if isinstance(data, ds.Dataset):
-        return data.to_table()
-    return pa.Table.from_pylist(data) if isinstance(data, list) else pa.table(data)
-
-
-def as_dataset(data: Any) -> ds.Dataset:
-    return data if isinstance(data, ds.Dataset) else ds.dataset(as_table(data))
+__all__ = [
+    "ReadOptions",
+    "as_dataset",
+    "as_table",
+    "check_writable",
+    "parse_value",
+    "read",
+    "read_graph",
+    "refuse_overwriting_inputs",
+    "replacing",
+    "scan",
+    "write",
+]

@@ -1,0 +1,132 @@
+"""Tables and streams of batches to files."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from nestcodec.errors import NestcodecError
+from nestcodec.files.arrays import joined, plain_type, refuse_duplicate_names
+from nestcodec.files.atomic import PathLike, check_destination, replacing
+from nestcodec.files.formats import compression_of, format_of, open_stream
+from nestcodec.files.frames import as_table
+from nestcodec.files.rendering import TEXT, concatenated, csv_cells, escape_formulas, json_texts
+
+_BATCH_ROWS = 65_536
+_ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 262_144, 64 << 20
+Batches = Iterable[pa.RecordBatch]
+
+
+def check_writable(path: PathLike, schema: pa.Schema | None = None) -> None:
+    """Raise now what `write` would raise about this path and schema, before any long work."""
+    kind = format_of(Path(path))
+    check_destination(path)
+    if schema is None:
+        return
+    refuse_duplicate_names(schema.names)
+    for field in schema:
+        if kind in ("csv", "tsv") and pa.types.is_nested(plain_type(field.type)):
+            raise NestcodecError(
+                f"Cannot write {path}: column {field.name!r} is nested, which {kind.upper()} cannot hold. "
+                "Write Parquet or JSON Lines, or split the records into flat tables with `unnest`."
+            )
+    if _refusal(kind, schema):
+        for field in schema:
+            if cause := _refusal(kind, pa.schema([field])):
+                raise NestcodecError(
+                    f"Cannot write {path}: the format has no place for column {field.name!r} of type {field.type} "
+                    f"({cause}). Write an .arrow file, which holds every type."
+                )
+
+
+def _refusal(kind: str, schema: pa.Schema) -> str | None:
+    empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    try:
+        _write(kind, pa.BufferOutputStream(), schema, [empty])
+    except pa.ArrowException as error:
+        return str(error)
+    return None
+
+
+def write(data: Any, path: PathLike) -> None:
+    """Write a table, or stream a `RecordBatchReader`, in the format and compression that the suffix names.
+
+    An existing file is replaced only once the new one is complete.
+    """
+    if not isinstance(data, pa.RecordBatchReader):
+        data = as_table(data).to_reader(_BATCH_ROWS)
+    check_writable(path, data.schema)
+    with replacing(path) as temporary, open_stream(temporary, "wb", compression_of(Path(path))) as sink:
+        try:
+            _write(format_of(Path(path)), sink, data.schema, data)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise NestcodecError(f"Cannot write {path}: {error}") from error
+
+
+def _write(kind: str, sink: Any, schema: pa.Schema, batches: Batches) -> None:
+    if kind == "parquet":
+        with pq.ParquetWriter(sink, schema) as writer:
+            for group in _row_groups(batches):
+                writer.write_table(pa.Table.from_batches(group))
+    elif kind in ("ipc", "ipc-stream"):
+        options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=kind == "ipc")
+        with (pa.ipc.new_file if kind == "ipc" else pa.ipc.new_stream)(sink, schema, options=options) as writer:
+            for batch in _with_growing_dictionaries(batches) if kind == "ipc" else batches:
+                writer.write_batch(batch)
+    elif kind in ("csv", "tsv"):
+        _write_delimited(sink, schema, batches, "," if kind == "csv" else "\t")
+    else:
+        _write_json(sink, batches, one_per_line=kind == "jsonl")
+
+
+def _row_groups(batches: Batches) -> Iterator[list[pa.RecordBatch]]:
+    """Gather small batches, since a row group for each would make the file large and slow."""
+    group, rows, size = [], 0, 0
+    for batch in batches:
+        group.append(batch)
+        rows, size = rows + batch.num_rows, size + batch.nbytes
+        if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
+            yield group
+            group, rows, size = [], 0, 0
+    if group:
+        yield group
+
+
+def _with_growing_dictionaries(batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Recode each batch so that its dictionaries extend the last one's: an IPC file cannot replace a dictionary."""
+    previous = None
+    for batch in filter(len, batches):
+        if previous is not None:
+            batch = pa.Table.from_batches([previous, batch]).unify_dictionaries().to_batches()[-1]
+        yield batch
+        previous = batch.slice(0, 1)
+
+
+def _write_delimited(sink: Any, schema: pa.Schema, batches: Batches, delimiter: str) -> None:
+    names = escape_formulas(pa.array(schema.names, TEXT)).to_pylist()
+    header = pa.table([pa.nulls(0)] * len(names), names)
+    pyarrow.csv.write_csv(header, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
+    for batch in batches:
+        cells = [csv_cells(column) for column in batch.columns]
+        if len(cells) == 1 and cells[0].null_count:  # readers skip a blank line
+            cells = [cells[0].cast(TEXT).fill_null("")]
+        pyarrow.csv.write_csv(pa.table(cells, names), sink, options)
+
+
+def _write_json(sink: Any, batches: Batches, one_per_line: bool) -> None:
+    started = False
+    for batch in batches:
+        records = json_texts(batch.to_struct_array())
+        if one_per_line:
+            sink.write(concatenated(joined(records, "\n")))
+        elif len(records):
+            lines = concatenated(joined(",\n", records))
+            sink.write(b"," if started else b"[")
+            sink.write(lines[1:])
+            started = True
+    if not one_per_line:
+        sink.write(b"\n]\n" if started else b"[]\n")
