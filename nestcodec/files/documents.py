@@ -50,7 +50,7 @@ def _documents(text: str) -> list[Any]:
 
 
 def _record_lists(document: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
-    found = {}
+    found: dict[str, list[Any]] = {}
     for key, value in document.items():
         if isinstance(value, dict):
             found |= _record_lists(value, f"{prefix}{key}.")

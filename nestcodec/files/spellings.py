@@ -137,7 +137,7 @@ def times(texts: pa.Array) -> pa.Array | None:
 
 def durations(texts: pa.Array) -> pa.Array | None:
     """Read ISO 8601 durations in seconds, such as PT90.5S, which is how `write` spells them."""
-    pattern = r"(?P<sign>-?)pt(?P<seconds>\d+)(?:\.(?P<fraction>\d{1,9}))?s"
+    pattern = r"'?(?P<sign>-?)pt(?P<seconds>\d+)(?:\.(?P<fraction>\d{1,9}))?s"  # in CSV, a minus is escaped
     if not all_match(texts, pattern):
         return None
     parts = _parts(texts, pattern)
