@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +76,16 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
     needed = {PEERS[name].environment for name in peers if PEERS[name].suite in suites}
     settings = Settings(peers=peers, interpreters={name: interpreter(name, given) for name in needed}, **options)
     settings.out.mkdir(parents=True, exist_ok=True)
-    for suite in suites:
+
+    def measure(suite: str) -> None:
         click.echo(report.write(suite, SUITES[suite].measure(settings), settings))
+
+    if settings.quick:  # Its times mean nothing, so suites may compete for the processor.
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(measure, suites))
+    else:
+        for suite in suites:
+            measure(suite)
 
 
 def interpreter(environment: str, given: dict[str, str]) -> str:

@@ -14,7 +14,7 @@ import click
 import pyarrow as pa
 
 from benchmarks import worker
-from benchmarks.systems import MODULES, PEERS
+from benchmarks.systems import MODULES, OURS, PEERS
 
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # They pin BLAS to kernels that may not suit the processor.
 CACHES = ("JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
@@ -85,10 +85,11 @@ def run(system: str, jobs: Sequence[Job], settings: Settings) -> list[dict[str, 
     The jobs share one process, so only the first starts cold: pass a single job wherever time or memory is reported.
     """
     python = settings.interpreters[PEERS[system].environment] if system in PEERS else sys.executable
+    haste = {"max_epochs": 2} if settings.quick and system == OURS else {}
     with tempfile.TemporaryDirectory(prefix="nestcodec-benchmark-") as name:
         folder = Path(name)
         for number, job in enumerate(jobs):
-            worker.save(vars(job), folder / f"job{number:05}.json")
+            worker.save(vars(job) | {"options": {**job.options, **haste}}, folder / f"job{number:05}.json")
         environment = {key: value for key, value in os.environ.items() if key not in UNSET}
         environment |= {key: str(folder / "cache" / key.lower()) for key in CACHES}
         finished = subprocess.run(

@@ -14,7 +14,7 @@ from benchmarks.harness import Job, Settings, progress, query, run
 from benchmarks.report import Row, Table, averaged
 from benchmarks.systems import OURS, PEERS
 from nestcodec.evaluation import evaluate
-from nestcodec.examples import clinic
+from nestcodec.examples import wages
 
 TARGETS = {"adult": "income"}  # The column to predict after training on synthetic records.
 TIMED_RECORDS, PEER_TIMED_RECORDS = 1_000_000, 50_000  # A million would take a peer up to a quarter of an hour.
@@ -52,7 +52,7 @@ def data_sets(settings: Settings) -> list[str]:
     if settings.data is None:
         if not settings.quick:
             raise click.UsageError("The fidelity suite needs real data. Give its folder with --data.")
-        return settings.chosen(["clinic"], quick="clinic")
+        return settings.chosen(["wages"], quick="wages")
     folders = [path.parent for path in sorted(settings.data.glob("*/train.parquet"))]
     names = [folder.name for folder in folders if (folder / "test.parquet").exists()]
     if not names:
@@ -63,7 +63,7 @@ def data_sets(settings: Settings) -> list[str]:
 def halves(name: str, seed: int, settings: Settings) -> list[pa.Table]:
     """Give training and test records. A subset cuts both alike, since `closer` is 0.5 only for equal sizes."""
     if settings.data is None:
-        return [clinic.sample(settings.training_size(5000), seed=2 * seed + half) for half in (0, 1)]
+        return [wages.sample(settings.training_size(5000), seed=2 * seed + half) for half in (0, 1)]
     tables = [pq.read_table(settings.data / name / f"{half}.parquet") for half in ("train", "test")]
     size, generator = settings.training_size(max(map(len, tables))), np.random.default_rng(seed)
     return [table.take(np.sort(generator.permutation(len(table))[:size])) for table in tables]
