@@ -175,7 +175,20 @@ def _sorted_by_owner(
     labels = [str(position) for position in range(len(criteria))]
     order = pc.sort_indices(pa.table(criteria, labels), [(label, "ascending") for label in labels])
     order = order[: len(owners) - owners.null_count]
-    return rows.take(order), owners.take(order).to_numpy()
+    sortable = pa.schema(map(_without_views, rows.schema))
+    return rows.cast(sortable).take(order).cast(rows.schema), owners.take(order).to_numpy()
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    """Arrow cannot reorder views of text or bytes."""
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_without_views, field.type)))
+    if pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
+        return field.with_type(pa.large_list(_without_views(field.type.value_field)))
+    for view, large in ((pa.string_view(), pa.large_string()), (pa.binary_view(), pa.large_binary())):
+        if field.type == view:
+            return field.with_type(large)
+    return field
 
 
 def _order(rows: pa.Table, name: str, column: str) -> pa.Array:

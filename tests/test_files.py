@@ -53,6 +53,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         ("t.csv", 'a,b\n1,"x\n2,y\n', "line 2"),
         ("t.csv", "a\n1\n2\n3\nabout 4\n", "--missing"),
         ("t.csv", "1.5,x\n2.5,y\n", "--names"),
+        ("t.csv", "name,,\nBob,x,y\nAl,z,w\n", "--skip-rows 1"),
         ("t.csv", "a,a\n1,2\n", "named 'a'"),
         ("t.json", '{"a": [{"x": 1}], "b": [{"x": 2}]}', "--json-key a"),
         ("t.jsonl", '{"a": 1}\n{"a": [1]}', "Field 'a'"),

@@ -35,6 +35,12 @@ def test_orphans_are_dropped_on_request():
     assert records.to_pylist() == [{"c": [{"x": 6}]}]
 
 
+def test_text_views_are_sorted_and_kept():
+    rows = pa.table({"p": [1, 1], "x": pa.array(["b", "a"], pa.string_view())})
+    restored = unnest(nest({"id": [1]}, {"c": Child(rows, "p", "x")}, key="id"))["c"]
+    assert (restored.schema, restored["x"].to_pylist()) == (rows.schema, ["a", "b"])
+
+
 def test_any_nested_table_unnests():
     tables = unnest([{"id": "a", "home": {"city": "X", "tags": [3, 4]}}, {"id": "b", "home": None}])
     assert {name: table.to_pydict() for name, table in tables.items()} == {

@@ -87,7 +87,10 @@ def _find_header(text: str, delimiter: str, options: ReadOptions) -> tuple[int, 
         candidates = [i for i, (_, cells) in enumerate(rows) if len(cells) >= width and all(cells[1:fullest])]
         first = candidates[0] if candidates else 0
         above, names = rows[:first], rows[first][1]
-        only_titles = all(not any(cells[1:]) for _, cells in above)
+        # Directly above the rest, `name,,` may as well be a header with two unnamed columns.
+        only_titles = all(
+            not any(cells[1:]) and (len(cells) < width or line + 1 < rows[first][0]) for line, cells in above
+        )
         if above and not (only_titles and not any(re.fullmatch(r"[-+\d.,/: ]+", name) for name in names)):
             raise NestcodecError(
                 f"Line {rows[0][0]} names {sum(map(bool, rows[0][1]))} columns, but line {rows[first][0]} has "
