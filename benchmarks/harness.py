@@ -92,6 +92,8 @@ def run(system: str, jobs: Sequence[Job], settings: Settings) -> list[dict[str, 
             worker.save(vars(job) | {"options": {**job.options, **haste}}, folder / f"job{number:05}.json")
         environment = {key: value for key, value in os.environ.items() if key not in UNSET}
         environment |= {key: str(folder / "cache" / key.lower()) for key in CACHES}
+        if len(jobs) == 1:  # A lone fit may be timed, and writing a cache that nothing will read would only slow it.
+            del environment["JAX_COMPILATION_CACHE_DIR"]
         finished = subprocess.run(
             [python, "-m", "benchmarks.worker", MODULES[system], name],
             cwd=Path(__file__).parents[1],
