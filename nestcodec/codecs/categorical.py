@@ -10,7 +10,7 @@ import numpy as np
 
 from nestcodec.codecs.layers import Head, Network, Table
 from nestcodec.codecs.leaf import LeafCodec
-from nestcodec.codecs.match import Match, bucket, mismatch, padded
+from nestcodec.codecs.match import Match, Sizes, count_breaks, match_tables, mismatch, padded
 from nestcodec.codecs.noise import Noise, pick
 from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
 from nestcodec.codecs.values import Anchors, Array, Code, Tree
@@ -37,6 +37,7 @@ class CategoricalCodec(LeafCodec):
         shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
         draws_rare: whether sampling draws class 0, or shares its probability out among the others.
         match: a rule that ties the classes to a parent.
+        padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
     """
 
@@ -44,6 +45,7 @@ class CategoricalCodec(LeafCodec):
     shares: np.ndarray | None = None
     draws_rare: bool = False
     match: Match | None = None
+    padding: tuple[int, ...] = (0, 0, 0)
     provisional: bool = False
     note: str = ""
 
@@ -54,16 +56,20 @@ class CategoricalCodec(LeafCodec):
         return self.shares
 
     @property
+    def sizes(self) -> Sizes:
+        return Sizes(8 * -(-len(self._shares) // 8), count_breaks(self.match)).covering(self.padding)
+
+    @property
     def _classes(self) -> int:
-        return bucket(len(self._shares), 16)
+        return self.sizes.classes
 
     @property
     def embedding_size(self) -> int:
-        return {16: 8, 64: 12, 256: 16}.get(self._classes, 24)
+        return int(np.clip(2 * np.log2(self._classes) - 2, 4, 24))
 
     @property
     def signature(self) -> Hashable:
-        return "categorical", self._classes, bool(self.ordered), self.match and self.match.size
+        return "categorical", self.sizes, bool(self.ordered)
 
     def describe(self, child: str | None = None) -> str:
         return f"Categorical({self.note})" if self.note else "Categorical"
@@ -83,7 +89,7 @@ class CategoricalCodec(LeafCodec):
         return {
             "table": self._table.init(rng),
             "head": Network(Head, socket.condition_size, self._classes + 1, trend=trend).init(rng),
-            FIXED: fixed | ({} if self.match is None else self.match.tables(self._classes)),
+            FIXED: fixed | match_tables(self.match, self.sizes),
         }
 
     def encode(self, params: Params, x: Code) -> tuple[Array, Tree]:
@@ -96,9 +102,7 @@ class CategoricalCodec(LeafCodec):
             classes = jnp.arange(self._classes, dtype=jnp.float32)[:, None]
             repeats = (classes == h.previous.coarse[None]) & h.previous.known[None]
             logits += jnp.where(repeats, 2 * total[-1:], 0.0)
-        if self.match is not None and h.sibling is not None:
-            logits += mismatch(params[FIXED], h.sibling)
-        log_probs = jax.nn.log_softmax(logits, axis=0)
+        log_probs = jax.nn.log_softmax(logits + mismatch(params[FIXED], h.sibling), axis=0)
         roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * flexible[:-1] ** 2, axis=0)
         return Classes(log_probs.T, roughness[:, None])
 

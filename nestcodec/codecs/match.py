@@ -1,6 +1,7 @@
 """A rule that ties a field's classes to one of its parents, such as a city to its state."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,13 +12,19 @@ ANY = -1  # the group that goes with every other
 MISMATCH = -16.0  # added to a logit: finite, so that a record which breaks the rule still has a probability
 
 
+class Sizes(NamedTuple):
+    """The sizes of a leaf's tables. Siblings padded to the same sizes run stacked, and so compile once."""
+
+    classes: int = 0
+    breaks: int = 0
+    scales: int = 0
+
+    def covering(self, *others: tuple[int, ...]) -> "Sizes":
+        return Sizes(*map(max, zip(self, *others, strict=True)))
+
+
 def padded(values: Array, size: int, fill: float) -> np.ndarray:
     return np.pad(np.asarray(values, np.float32), (0, size - len(values)), constant_values=fill)
-
-
-def bucket(size: int, smallest: int) -> int:
-    """Round a table's size up to `smallest` times a power of four, so that siblings can run stacked."""
-    return smallest if size <= smallest else bucket(size, 4 * smallest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,20 +38,27 @@ class Match:
     parent_groups: np.ndarray
     own_groups: np.ndarray
 
-    @property
-    def size(self) -> int:
-        return bucket(len(self.parent_groups), 256)
 
-    def tables(self, classes: int) -> dict[str, np.ndarray]:
-        return {
-            "breaks": padded(self.breaks, self.size, np.inf),
-            "parent_groups": padded(self.parent_groups, self.size, ANY),
-            "own_groups": padded(self.own_groups, classes, ANY),
-        }
+def count_breaks(match: Match | None) -> int:
+    return 0 if match is None else len(match.parent_groups)
 
 
-def mismatch(tables: dict[str, Array], parent: Anchor) -> Array:
+def match_tables(match: Match | None, sizes: Sizes) -> dict[str, np.ndarray]:
+    if not sizes.breaks:
+        return {}
+    match = match or Match(*np.zeros((3, 0)))
+    return {
+        "breaks": padded(match.breaks, sizes.breaks, np.inf),
+        "parent_groups": padded(match.parent_groups, sizes.breaks, ANY),
+        "own_groups": padded(match.own_groups, sizes.classes, ANY),
+    }
+
+
+def mismatch(tables: dict[str, Array], parent: Anchor | None) -> Array:
     """Give the penalty [K, B] of each class beside each parent."""
-    group = jnp.asarray(tables["parent_groups"])[jnp.searchsorted(tables["breaks"], parent.coarse)]
+    if parent is None or "breaks" not in tables:
+        return 0.0
+    method = "compare_all" if len(tables["breaks"]) <= 256 else "scan"
+    group = jnp.asarray(tables["parent_groups"])[jnp.searchsorted(tables["breaks"], parent.coarse, method=method)]
     group, own = jnp.where(parent.known, group, ANY)[None], tables["own_groups"][:, None]
     return jnp.where((group == own) | (group == ANY) | (own == ANY), 0.0, MISMATCH)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nestcodec.codecs.layers import Head, Network, Table
 from nestcodec.codecs.leaf import LeafCodec
-from nestcodec.codecs.match import MISMATCH, Match, bucket, mismatch
+from nestcodec.codecs.match import MISMATCH, Match, Sizes, count_breaks, match_tables, mismatch
 from nestcodec.codecs.mixture import Mixture
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
@@ -20,7 +20,6 @@ from nestcodec.codecs.values import Anchor, Anchors, Array, Number, Tree, select
 Role = Literal["previous", "sibling"]
 ATOMS = 16
 _LOGISTICS = 5
-_ATOM_VECTOR = 5
 _SCORE_LIMIT = 3.0  # past a bound a normal score is huge, and would swamp the fields that read it
 _BLEND_PACE = 6.0  # the blend has far to go in few steps
 
@@ -57,6 +56,7 @@ class NumericalCodec(LeafCodec):
         side: 1 if values are never below the sibling anchor, -1 if never above it.
         echo_share: the part of the values that repeat the sibling if `side` is set, or else the previous item.
         match: a rule that ties the atoms to a parent.
+        padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
     """
 
@@ -69,6 +69,7 @@ class NumericalCodec(LeafCodec):
     side: int = 0
     echo_share: float = 0.0
     match: Match | None = None
+    padding: tuple[int, ...] = (0, 0, 0)
     provisional: bool = False
     note: str = ""
 
@@ -76,11 +77,16 @@ class NumericalCodec(LeafCodec):
     def _scales(self) -> list[Scale]:
         if self.scale is None:
             raise ValueError("This NumericalCodec has no scale yet. Fit it, or pass `scale`.")
-        return [self.scale] if self.steps is None else [self.scale, self.steps]
+        return [self.scale, self.steps or self.scale][: max(1 + (self.steps is not None), Sizes(*self.padding).scales)]
+
+    @property
+    def sizes(self) -> Sizes:
+        atoms = max(1, *(len(scale.atoms) for scale in self._scales))
+        return Sizes(atoms, count_breaks(self.match), len(self._scales)).covering(self.padding)
 
     @property
     def _atoms(self) -> int:
-        return bucket(max(len(scale.atoms) for scale in self._scales), ATOMS)
+        return self.sizes.classes
 
     @property
     def _outputs(self) -> int:
@@ -88,12 +94,15 @@ class NumericalCodec(LeafCodec):
 
     @property
     def embedding_size(self) -> int:
-        # A step from a sibling stays out of the embedding, where it would show that parent to this field's children.
-        return (WARPS + _ATOM_VECTOR) * (2 if self.steps_from == "previous" else 1)
+        return WARPS * len(self._scales) + self._vector_size
+
+    @property
+    def _vector_size(self) -> int:
+        return int(np.clip(np.log2(self._atoms) + 1, 1, 12))
 
     @property
     def signature(self) -> Hashable:
-        return "numerical", self._atoms, self.steps_from, self.match and self.match.size
+        return "numerical", self.sizes
 
     def describe(self, child: str | None = None) -> str:
         return f"Numerical({self.note})" if self.note else "Numerical"
@@ -103,7 +112,7 @@ class NumericalCodec(LeafCodec):
 
     @property
     def _table(self) -> Network:
-        return Network(Table, len(self._scales) * (self._atoms + 1), _ATOM_VECTOR, 0.5)
+        return Network(Table, len(self._scales) * (self._atoms + 1), self._vector_size, 0.5)
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._scales)
@@ -115,38 +124,39 @@ class NumericalCodec(LeafCodec):
         echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else -np.inf
         fixed = stacked_tables(self._scales, self._atoms)
         fixed |= {"whole": np.array(self.whole), "side": np.float32(self.side), "echo": np.float32(echo)}
+        fixed |= {f"from_{role}": np.array(self.steps_from == role) for role in Anchors._fields}
         return {
             "table": self._table.init(rng),
             "head": head.init(rng),
             "blend": np.tile(np.float32([0.25, 0, 0]), (count, 1)),
-            FIXED: fixed | ({} if self.match is None else self.match.tables(self._atoms)),
+            FIXED: fixed | match_tables(self.match, self.sizes),
         }
 
-    def _features(self, params: Params, scale: int, offset: Array) -> Array:
-        fixed = jax.tree.map(lambda table: table[scale], {key: params[FIXED][key] for key in _FEATURE_TABLES})
-        held = jnp.clip(offset, *fixed["reach"])
-        scores, _ = warp(params[FIXED]["segments"], jnp.int32(scale), held)
-        plain = (held - fixed["standard"][0]) / fixed["standard"][1]
-        atom = jnp.max(jnp.where(fixed["atoms"][:, None] == offset[None], jnp.arange(self._atoms)[:, None] + 1, 0), 0)
-        smooth = [plain, jnp.clip(scores[0], -_SCORE_LIMIT, _SCORE_LIMIT), jnp.clip(scores[2], -5.0, 5.0)]
-        vector = self._table(params["table"], scale * (self._atoms + 1) + atom)
-        return jnp.concatenate([jnp.stack(smooth, axis=1), vector], axis=1)
-
     def encode(self, params: Params, x: Number) -> tuple[Array, Tree]:
-        centres = params[FIXED]["centre"]
-        embedding = self._features(params, 0, x.minus(Number(*centres[0])))
-        if self.steps_from == "previous":
+        fixed, count = params[FIXED], len(self._scales)
+        offsets, shown = [x.minus(Number(*fixed["centre"][0]))], [jnp.ones(x.coarse.shape, bool)]
+        if count > 1:
+            # A step from a sibling stays out of the embedding, where it would show that parent to this field's children.
             previous = x.anchors.previous or _unknown(x.coarse)
-            step = self._features(params, 1, x.minus(Number(*previous[:2]).plus(Number(*centres[1]))))
-            embedding = jnp.concatenate([embedding, jnp.where(previous.known[:, None], step, 0.0)], axis=1)
-        return embedding, x.anchors
+            offsets.append(x.minus(Number(*previous[:2]).plus(Number(*fixed["centre"][1]))))
+            shown.append(previous.known & fixed["from_previous"])
+        offset, visible, scale = jnp.stack(offsets), jnp.stack(shown), np.arange(count)[:, None]  # [S, B]
+        held = jnp.clip(offset, fixed["reach"][:, :1], fixed["reach"][:, 1:])
+        scores, _ = warp(fixed["segments"], scale, held)
+        plain = (held - fixed["standard"][:, :1]) / fixed["standard"][:, 1:]
+        smooth = jnp.stack([plain, jnp.clip(scores[0], -_SCORE_LIMIT, _SCORE_LIMIT), jnp.clip(scores[2], -5.0, 5.0)])
+        numbers = np.arange(1, self._atoms + 1)[None, :, None]
+        atom = jnp.max(jnp.where(fixed["atoms"][..., None] == offset[:, None], numbers, 0), axis=1)
+        vectors = self._table(params["table"], jnp.where(visible & (atom > 0), scale * (self._atoms + 1) + atom, 0))
+        smooth = jnp.where(visible[None], smooth, 0.0).reshape(WARPS * count, -1)
+        return jnp.concatenate([smooth.T, vectors.sum(axis=0)], axis=1), x.anchors
 
     def _frame(self, fixed: Params, anchors: Anchors, zeros: Array) -> Frame:
         previous, sibling = (anchor or _unknown(zeros) for anchor in anchors)
         base = Number(zeros + fixed["centre"][0, 0], zeros + fixed["centre"][0, 1])
         scale, low, high = zeros.astype(jnp.int32), zeros + fixed["bounds"][0, 0], zeros + fixed["bounds"][0, 1]
-        if self.steps_from is not None:
-            origin = previous if self.steps_from == "previous" else sibling
+        if len(self._scales) > 1:
+            origin = select(fixed["from_sibling"], sibling, previous._replace(known=previous.known & fixed["from_previous"]))
             start = Number(*origin[:2]).plus(Number(*fixed["centre"][1]))
             moved, (least, most) = base.minus(start), fixed["bounds"][1]
             low = jnp.where(origin.known, jnp.clip(low + moved, least, most), low)
@@ -191,9 +201,7 @@ class NumericalCodec(LeafCodec):
             total, np.cumsum([atoms + 2, _LOGISTICS, _LOGISTICS, _LOGISTICS, 1])
         )
         start = self._by_scale(frame, fixed["start"][..., None])
-        own, rest = start[:-1], start[-1:]
-        if self.match is not None and h.sibling is not None:
-            own += mismatch(fixed, h.sibling)
+        own, rest = start[:-1] + mismatch(fixed, h.sibling), start[-1:]
         offsets = self._atom_offsets(params, frame)
         possible = (frame.low[None] <= offsets) & (offsets <= frame.high[None]) & (offsets < FAR)
         start = jnp.where(possible, jnp.concatenate([own, jnp.full_like(rest, fixed["echo"])]), -jnp.inf)
@@ -282,9 +290,6 @@ class NumericalCodec(LeafCodec):
         start, end = self._cell(params, x, d)
         mass = jnp.where(jnp.asarray(params[FIXED]["closed"])[d.frame.scale], end - start, 1.0)
         return jnp.minimum(jnp.minimum(end, 1 - start), mass)
-
-
-_FEATURE_TABLES = ("reach", "standard", "atoms")
 
 
 def _blend(params: Params) -> Array:

@@ -7,12 +7,12 @@ from operator import itemgetter
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.categorical import RARE, CategoricalCodec
+from nestcodec.codecs.categorical import NEVER, RARE, CategoricalCodec
 from nestcodec.codecs.flag import Flag
 from nestcodec.codecs.layers import Head, Network
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Plan
-from nestcodec.codecs.protocol import Codec, Params, Socket
+from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
 from nestcodec.codecs.values import Array, Labelled, Nullable, Tree, masked
 
 
@@ -30,7 +30,8 @@ def _sample_where(present: Array, codec: Codec, params: Params, noise: Noise, c:
 class OptionalCodec(Codec):
     """Any codec with a learned "is it null?": P(null | c) = 1 - p(c), and P(x | c) = p(c) P_inner(x | c).
 
-    `share` is the part of the values that are present, where p starts.
+    `share` is the part of the values that are present, where p starts. If it is 1, p stays 1: such a wrapper only
+    lets a field run stacked with optional siblings.
     """
 
     inner: Codec
@@ -53,18 +54,19 @@ class OptionalCodec(Codec):
         return {"": self.inner}
 
     def describe(self, child: str | None = None) -> str:
-        return "Optional" if self.share is None else f"Optional({1 - self.share:.1%} null)"
+        return {None: "Optional", 1: ""}.get(self.share, f"Optional({100 * (1 - (self.share or 0)):.3g}% null)")
 
     def blank(self, rows: int, room: int = 1) -> Nullable:
         return Nullable(jnp.zeros(rows, bool), self.inner.blank(rows, room))
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
-        share = np.clip(0.5 if self.share is None else self.share, 1e-6, 1 - 1e-6)
-        head = Network(Head, socket.condition_size, 1, bias=np.log(share / (1 - share)))
-        return {"head": head.init(rng), "inner": self.inner.init(rng, socket)}
+        share = 0.5 if self.share is None else self.share
+        start = np.float32(-NEVER if share == 1 else np.log(share / (1 - share)))
+        head = Network(Head, socket.condition_size, 1).init(rng)
+        return {"head": head, "inner": self.inner.init(rng, socket), FIXED: {"start": start}}
 
     def _flag(self, params: Params, c: Array) -> Flag:
-        return Flag.read(Network(Head, c.shape[1], 1)(params["head"], c))
+        return Flag.read(Network(Head, c.shape[1], 1)(params["head"], c), params[FIXED]["start"])
 
     def encode(self, params: Params, x: Nullable) -> tuple[Array, Tree]:
         embedding, h = self.inner.encode(params["inner"], x.value)

@@ -108,7 +108,7 @@ def _lines(codec: Codec, label: str, remark: str) -> Iterator[str]:
     while list(codec.children) == [""]:
         codec = codec.children[""]
         parts.append(codec.describe())
-    yield f"{label}{' '.join(parts)}{remark and '  ' + remark}"
+    yield f"{label}{' '.join(filter(None, parts))}{remark and '  ' + remark}"
     for number, (name, child) in enumerate(codec.children.items(), 1):
         branch, trunk = ("└─ ", "   ") if number == len(codec.children) else ("├─ ", "│  ")
         for row, line in enumerate(_lines(child, f"{name}: ", codec.describe(name))):

@@ -104,7 +104,7 @@ def count_rows(tree: Tree) -> int:
 
 def align(mask: Array, array: Array) -> Array:
     """Give `mask` trailing axes, so that it selects rows of `array`."""
-    return mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim))
+    return mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)) if mask.ndim else mask
 
 
 def select(mask: Array, chosen: Tree, otherwise: Tree) -> Tree:

@@ -13,12 +13,14 @@ from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.codecs_causal.struct import refuse_unplaced
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.schemas.adapter import Adapter
+from nestcodec.schemas.alike import made_alike
 from nestcodec.schemas.build import causal_structs, unplaced
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.counting import MIN_RECORDS
 from nestcodec.schemas.infer_leaves import fit_leaf, fit_lengths, is_free_text
+from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.leaves import ConstantAdapter
-from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, too_long
+from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, bare, in_place_of_bare, too_long
 from nestcodec.schemas.relations import Leaf, find_links
 from nestcodec.schemas.types import Dictionaries, is_list, item_field, list_parts, stored, valid_rows
 
@@ -36,16 +38,6 @@ def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dict
     root = inference.struct(codec, Column((), pa.field("", pa.struct(schema)), records, np.arange(len(records))))
     refuse_unplaced([path for path, _ in unplaced(root.codec)])
     return root
-
-
-def bare(adapter: Adapter) -> Adapter:
-    return adapter.inner if isinstance(adapter, OptionalAdapter) else adapter
-
-
-def _in_place_of_bare(adapter: Adapter, inner: Adapter) -> Adapter:
-    if isinstance(adapter, OptionalAdapter):
-        return OptionalAdapter(adapter.path, replace(adapter.codec, inner=inner.codec), inner)  # type: ignore[type-var]
-    return inner
 
 
 def _needs_no_place(adapter: Adapter) -> bool:
@@ -122,12 +114,13 @@ class _Inference:
         leaves = {name: leaf for name in fields if (leaf := Leaf.of(bare(fields[name]), columns[name])) and name not in sinks}
         links = {}
         for name, parent, adapter in find_links(leaves, codec.parents, reorder=free):
-            links[name], fields[name] = parent, _in_place_of_bare(fields[name], adapter)
+            links[name], fields[name] = parent, in_place_of_bare(fields[name], adapter)
         if free and links:
             rank = {name: place for place, name in enumerate(codec.parents)}
             before = nx.DiGraph({name: [] for name in rank})
             before.add_edges_from((parent, name) for name, parent in links.items())
             codec = replace(codec, order=list(nx.lexicographical_topological_sort(before, rank.get)))  # type: ignore[call-arg]
+        fields = made_alike(fields)
         codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, links=links)
         return StructAdapter(column.path, codec, fields)
 
@@ -136,4 +129,4 @@ def _rank(adapter: Adapter) -> int:
     """Draw what sorts a list first, and lists last, since their embeddings lose detail."""
     if getattr(bare(adapter).codec, "steps", None) is not None:
         return 0
-    return 1 if adapter.codec.signature is not None else 3 if adapter.codec.composite else 2
+    return 3 if adapter.codec.composite else 2 if isinstance(bare(adapter), TextAdapter) else 1

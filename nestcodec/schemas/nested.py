@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.codecs import ListCodec
+from nestcodec.codecs import ListCodec, OptionalCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs.lists import ListOrders
 from nestcodec.codecs.plan import Action
@@ -28,6 +28,7 @@ def _mask(nulls: np.ndarray | None) -> pa.Array | None:
 
 @dataclass(frozen=True, eq=False)
 class OptionalAdapter(Adapter):
+    codec: OptionalCodec
     inner: Adapter
 
     @property
@@ -35,15 +36,17 @@ class OptionalAdapter(Adapter):
         return (self.inner,)
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Nullable:
-        return Nullable(valid_rows(array), self.inner.encode(array, rng))
+        return Nullable(valid_rows(array) | (self.codec.share == 1), self.inner.encode(array, rng))
 
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
     ) -> pa.Array:
-        return self.inner.decode(value.value, source and source.value, factual, rendering, ~value.present)
+        return self.inner.decode(value.value, source and source.value, factual, rendering, None if value.present.all() else ~value.present)
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
         gate, inside = blank_gate(rows), []
+        if self.codec.share == 1:
+            return gate, self.inner.orders(wishes, rows, ordering)
         for wish in wishes:
             if wish.has_value:
                 present = wish.present_options()
@@ -63,11 +66,23 @@ class OptionalAdapter(Adapter):
         yield from self.inner.losses(losses[1])
 
     def unseen(self, array: pa.Array) -> Iterator[Unseen]:
+        if self.codec.share == 1:
+            return self.inner.unseen(array)
         rows = np.flatnonzero(valid_rows(array))
         return (found._replace(rows=rows[found.rows]) for found in self.inner.unseen(array.drop_null()))
 
     def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
         return self.inner.log_units(array)
+
+
+def bare(adapter: Adapter) -> Adapter:
+    return adapter.inner if isinstance(adapter, OptionalAdapter) else adapter
+
+
+def in_place_of_bare(adapter: Adapter, inner: Adapter) -> Adapter:
+    if isinstance(adapter, OptionalAdapter):
+        return OptionalAdapter(adapter.path, replace(adapter.codec, inner=inner.codec), inner)
+    return inner
 
 
 @dataclass(frozen=True, eq=False)

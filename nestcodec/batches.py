@@ -1,0 +1,96 @@
+"""Packs records into batches of a few fixed shapes, on the host. Axes: R records, P lists in the value's tree."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from nestcodec.codecs.values import Ragged, Tree, count_rows, is_ragged, map_rows
+from nestcodec.schemas.types import spans
+
+
+class Batch(NamedTuple):
+    value: Tree
+    weight: np.ndarray  # one for a record, zero for padding
+
+
+def _lists(tree: Tree) -> list[Ragged]:
+    return [node for node in jax.tree.leaves(tree, is_leaf=is_ragged) if is_ragged(node)]
+
+
+def record_sizes(tree: Tree) -> np.ndarray:
+    """Give [R, 1 + P]: one, then each record's number of items in each list, depth first."""
+
+    def visit(tree: Tree, bounds: np.ndarray) -> Iterator[np.ndarray]:
+        yield np.diff(bounds)
+        for lists in _lists(tree):
+            yield from visit(lists.items, np.append(0, np.cumsum(lists.lengths))[bounds])
+
+    return np.stack(list(visit(tree, np.arange(count_rows(tree) + 1))), axis=1)
+
+
+def gather(tree: Tree, rows: np.ndarray, capacities: Iterator[int]) -> Tree:
+    """Copy `rows` and their items, padding each level to the next of `capacities`."""
+    padded = np.zeros(next(capacities), np.intp)
+    padded[: len(rows)] = rows
+
+    def visit(node: Tree) -> Tree:
+        if not is_ragged(node):
+            return node.take(padded, axis=0) if len(node) else np.zeros((len(padded), *node.shape[1:]), node.dtype)
+        lengths = np.zeros(len(padded), np.int32)
+        lengths[: len(rows)] = node.lengths[rows]
+        items = gather(node.items, spans(node.starts[rows], lengths[: len(rows)]), capacities)
+        return Ragged(np.cumsum(lengths, dtype=np.int32) - lengths, lengths, items)
+
+    return jax.tree.map(visit, tree, is_leaf=is_ragged)
+
+
+def capacities_for(sizes: np.ndarray, rows: int) -> np.ndarray:
+    """Give a batch shape [1 + P] whose fullest level has about `rows` rows, and that holds any record if it can."""
+    mean, spread = sizes.mean(axis=0), sizes.std(axis=0)
+    records = max(rows / mean.max(), 1.0)
+    # The fullest level ends a batch. The others get some slack, so that they seldom do.
+    wanted = records * mean + (mean < mean.max()) * (2 * records**0.5 * np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2))
+    longest = sizes.max(axis=0)
+    wanted = np.maximum(wanted, np.where(longest <= 2 * rows, longest, 0))
+    return np.maximum(8 * np.ceil(wanted / 8), 8).astype(int)
+
+
+def cut(sizes: np.ndarray, order: np.ndarray, capacities: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Split the records in `order` into runs that fit, giving each with its capacities.
+
+    A record too large for the usual shape starts a batch in which the levels that it overflows are 4, 16, ... times
+    as large, so that one long list does not pad every batch.
+    """
+    ends = np.ascontiguousarray(np.cumsum(sizes[order], axis=0).T)
+    start, used = 0, np.zeros(len(capacities), int)
+    while start < len(order):
+        shape, excess = capacities, (sizes[order[start]] / capacities).max()
+        if excess > 1:
+            shape = np.append(capacities[0], capacities[1:] * 4 ** int(np.ceil(np.log(excess) / np.log(4) - 1e-9)))
+        stop = min(np.searchsorted(level, most, side="right") for level, most in zip(ends, used + shape, strict=True))
+        yield order[start:stop], shape
+        start, used = stop, ends[:, stop - 1]
+
+
+def batch(tree: Tree, rows: np.ndarray, capacities: Sequence[int] | np.ndarray) -> Batch:
+    return Batch(gather(tree, rows, iter(capacities)), (np.arange(capacities[0]) < len(rows)).astype(np.float32))
+
+
+def pad_items(tree: Tree, least: int) -> Tree:
+    """Pad the items of every list to `least` times a power of four, leaving the tree's own rows as they are."""
+
+    def visit(node: Tree) -> Tree:
+        if not is_ragged(node):
+            return node
+        items, size = pad_items(node.items, least), least
+        while size < count_rows(items):
+            size *= 4
+        return node._replace(items=pad_rows(items, size))
+
+    return jax.tree.map(visit, tree, is_leaf=is_ragged)
+
+
+def pad_rows(tree: Tree, size: int) -> Tree:
+    return map_rows(lambda array: np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1)), tree)

@@ -1,0 +1,138 @@
+"""A fitted model and its queries."""
+
+import html
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pyarrow as pa
+
+from nestcodec.arguments import fresh_seed, whole_number
+from nestcodec.codecs import Codec
+from nestcodec.codecs.protocol import Params
+from nestcodec.codecs_causal.graph import dotted
+from nestcodec.history import History
+from nestcodec.network import Network
+from nestcodec.queries.answers import Answers
+from nestcodec.queries.causality import user_graph
+from nestcodec.queries.effects import Effect
+from nestcodec.schemas.nested import StructAdapter
+
+Do = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` and `load` give. The same seed gives the same result; no seed gives fresh draws.
+
+    A field is named by its dotted path, which passes through lists: `visits.treated` is that field in every item, and
+    `visits[2].treated` in the third. `records` may be anything that `fit` takes.
+
+    Attributes:
+        schema: the Arrow schema that it was fitted on, which every sample has.
+        history: how training went.
+        findings: dependencies in the training data that the graph cannot produce, strongest first.
+    """
+
+    schema: pa.Schema
+    adapter: StructAdapter
+    params: Params
+    history: History
+    findings: Sequence[Any]
+
+    @property
+    def codec(self) -> Codec:
+        """The fitted tree. Printing it shows what was inferred."""
+        return self.adapter.codec
+
+    @property
+    def graph(self) -> nx.DiGraph | None:
+        """The causal graph, over dotted paths."""
+        return user_graph(self.adapter)
+
+    @cached_property
+    def _answers(self) -> Answers:
+        return Answers(self.schema, self.adapter, Network(self.codec, self.params))
+
+    def sample(self, n: int, do: Do | None = None, given: Any = None, seed: int | None = None) -> pa.Table:
+        """Draw `n` synthetic records.
+
+        Args:
+            do: interventions: for each path a value, None, a `Shift` or a `PerRecord`. It needs a graph.
+            given: conditions, which move their causes too: for each path a value, None, a set, a `Range` or a
+                `PerRecord`; or a table with a row for each record. With `do`, they hold after the intervention.
+        """
+        return self.sample_batches(n, do, given, seed).read_all()
+
+    def sample_batches(
+        self, n: int, do: Do | None = None, given: Any = None, seed: int | None = None, shard: tuple[int, int] = (0, 1)
+    ) -> pa.RecordBatchReader:
+        """Stream `sample`. With `shard=(i, k)` and a seed, give the i-th of k parts, which share no draw and no key."""
+        return self._answers.sample(whole_number(n, "n"), do, given, seed, shard)
+
+    def counterfactual(self, records: Any, do: Do, seed: int | None = None, draws: int = 1) -> pa.Table:
+        """Give the same records, had `do` held: `draws` posterior draws of each, one after another.
+
+        Each record keeps its noise, and whatever does not descend from the intervention comes back bit for bit. So
+        the result is real data, not safe to share.
+        """
+        return self.counterfactual_batches(records, do, seed, draws).read_all()
+
+    def counterfactual_batches(self, records: Any, do: Do, seed: int | None = None, draws: int = 1) -> pa.RecordBatchReader:
+        """Stream `counterfactual`."""
+        return self._answers.counterfactual(records, do, fresh_seed(seed), whole_number(draws, "draws", least=1))
+
+    def effect(
+        self, outcome: Any, do: Do, versus: Do | None, records: Any = None, seed: int | None = None, n: int = 100_000
+    ) -> Effect:
+        """Give the mean outcome under `do` minus that under `versus`, from about `n` simulated records an arm.
+
+        Args:
+            outcome: a number's or boolean's path, which in a list averages over all items; "length(visits)",
+                "sum(visits.cost)" or "mean(visits.cost)" for each record's list; or {path: category} for a
+                category's probability.
+            versus: the other intervention, or None for none.
+            records: average over the counterfactuals of these records, such as the treated, not over the population.
+        """
+        return self._answers.effect(outcome, do, versus, records, fresh_seed(seed), whole_number(n, "n", least=2))
+
+    def impute(self, records: Any, fields: Iterable[Any] | str, seed: int | None = None) -> pa.Table:
+        """Fill the nulls of `fields` with draws given all other fields, as if values were missing at random.
+
+        The result is real data, not safe to share.
+        """
+        return self.impute_batches(records, fields, seed).read_all()
+
+    def impute_batches(self, records: Any, fields: Iterable[Any] | str, seed: int | None = None) -> pa.RecordBatchReader:
+        """Stream `impute`."""
+        return self._answers.impute(records, [fields] if isinstance(fields, str) else list(fields), fresh_seed(seed))
+
+    def log_prob(self, records: Any, by_field: bool = False) -> Any:
+        """Give each record's log-probability as a NumPy array, or with `by_field` a table of its terms.
+
+        Discrete values count by their mass, and continuous ones by their density in the data's units.
+        """
+        table = self.log_prob_batches(records, by_field).read_all()
+        return table if by_field else table.column(0).to_numpy()
+
+    def log_prob_batches(self, records: Any, by_field: bool = False) -> pa.RecordBatchReader:
+        """Stream `log_prob`, as one column named `log_prob` or one for each field."""
+        return self._answers.log_prob(records, by_field)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, which replaces any earlier one only when it is complete."""
+        from nestcodec.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        history = self.history
+        lines = [f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs", repr(self.codec)]
+        return "\n".join(lines + [f"Graph check: {finding}" for finding in self.findings[:5]])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"

@@ -1,0 +1,162 @@
+"""Turns each query into jobs for the sampler, and streams the results."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from nestcodec.arguments import fresh_seed, whole_number
+from nestcodec.codecs.plan import Action, Report
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import NestcodecError, warn
+from nestcodec.files import as_dataset
+from nestcodec.network import Network
+from nestcodec.queries.causality import check_interventions, is_exact, protections
+from nestcodec.queries.conditioning import IMPOSSIBLE, choose_draws, conditioned, refusal
+from nestcodec.queries.drawing import Drawer, Job, batch_rows, numbered
+from nestcodec.queries.effects import Effect, Outcome, compare
+from nestcodec.queries.scoring import log_probs
+from nestcodec.queries.wishes import Demand, read_do, read_given
+from nestcodec.schemas.adapter import Rendering
+from nestcodec.schemas.leaves import CategoryAdapter
+from nestcodec.schemas.nested import StructAdapter
+from nestcodec.schemas.paths import find_field
+from nestcodec.schemas.types import as_batch, as_records, plain, rows_with_nulls
+from nestcodec.streams import tables
+
+Drawn = Iterator[tuple[pa.Array, Report]]
+_IMPUTING_TRIES = 2**12
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    schema: pa.Schema
+    root: StructAdapter
+    network: Network
+
+    @cached_property
+    def _type(self) -> pa.DataType:
+        return plain(pa.struct(self.schema))
+
+    @cached_property
+    def _rows(self) -> int:
+        return batch_rows(self.network)
+
+    def _drawer(self, seed: int, demands: Sequence[Demand], filling: Sequence[Path] | None = None) -> Drawer:
+        drawer = Drawer(self.root, self.network, self._rows, seed, demands, filling)
+        drawer.check()
+        return drawer
+
+    def _interventions(self, do: Mapping[Any, Any] | None, records: int, role: str = "`do`") -> list[Demand]:
+        demands = read_do(do, self._type, records, role)
+        check_interventions(self.root, demands)
+        return demands
+
+    def _reader(self, parts: Iterable[pa.Array]) -> pa.RecordBatchReader:
+        labels = {adapter.path: adapter.labels for adapter in self.root.walk() if isinstance(adapter, CategoryAdapter)}
+        return _started(self.schema, (as_batch(part, self.schema, labels) for part in parts))
+
+    def _parts(self, dataset: ds.Dataset) -> Iterator[tuple[int, pa.Array]]:
+        """Give the user's records a part at a time, each with the number of its first record."""
+        if missing := [name for name in self.schema.names if name not in dataset.schema.names]:
+            raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
+        first = 0
+        for table in tables(dataset, self.schema.names):
+            yield first, as_records(table, self.schema)
+            first += table.num_rows
+
+    def sample(self, n: int, do: Any, given: Any, seed: int | None, shard: tuple[int, int]) -> pa.RecordBatchReader:
+        index, shards = whole_number(shard[0], "shard"), whole_number(shard[1], "shards", least=1)
+        if index >= shards or (shards > 1 and seed is None):
+            raise NestcodecError("A shard is (i, k) with i from 0 to k - 1, and all k need the same seed. Give one.")
+        demands = self._interventions(do, n)
+        conditions = read_given(given, self._type, n, demands)
+        drawer = self._drawer(fresh_seed(seed), [*demands, *conditions])
+        jobs = numbered(n * index // shards, n * (index + 1) // shards)
+        if conditions and not is_exact(self.root, drawer.demands):
+            jobs = conditioned(drawer, jobs)
+
+        def parts() -> Iterator[pa.Array]:
+            done = n * index // shards
+            for records, report in drawer.records(jobs, Rendering(drawer.seed, index, shards)):
+                if conditions and is_exact(self.root, drawer.demands) and not (possible := report.credence > IMPOSSIBLE).all():
+                    raise refusal(conditions, done + int(possible.argmin()), possible=False)
+                done += len(records)
+                yield records
+
+        return self._reader(parts())
+
+    def _counterfactuals(self, dataset: ds.Dataset, do: Any, seed: int, draws: int, role: str = "`do`") -> Drawn:
+        demands = self._interventions(do, dataset.count_rows(), role)
+        drawer = self._drawer(seed, [*protections(self.root, demands), *demands])
+
+        def jobs() -> Iterator[Job]:
+            for first, records in self._parts(dataset):
+                for path, what, rows in self.root.unseen(records):
+                    raise NestcodecError(
+                        f"Field {dotted(path)!r} holds {what} in record {first + rows[0]}, which training never did. "
+                        "Impute it, or fit the model on records like these."
+                    )
+                for job in numbered(first * draws, (first + len(records)) * draws):
+                    yield Job(job.records // draws, job.numbers, records.take(job.records // draws - first))
+
+        return drawer.records(jobs(), Rendering(seed))
+
+    def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
+        return self._reader(part for part, _ in self._counterfactuals(as_dataset(records), do, seed, draws))
+
+    def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int) -> Effect:
+        measured, arms = Outcome.read(outcome, self._type, self.root.walk()), ((do, "`do`"), (versus, "`versus`"))
+        if records is None:
+            drawers = [self._drawer(seed, self._interventions(arm, n, role)) for arm, role in arms]
+            return compare(measured, [drawer.records(numbered(0, n), Rendering(seed)) for drawer in drawers], None)
+        dataset = as_dataset(records)
+        if not (count := dataset.count_rows()):
+            raise NestcodecError("`records` is empty. Give the records to average over, or None for the population.")
+        draws = max(n // count, 2)
+        return compare(measured, [self._counterfactuals(dataset, arm, seed, draws, role) for arm, role in arms], draws)
+
+    def impute(self, records: Any, fields: Sequence[Any], seed: int) -> pa.RecordBatchReader:
+        paths, dataset = [find_field(field, self._type, "`fields`") for field in fields], as_dataset(records)
+
+        def parts() -> Iterator[pa.Array]:
+            rendering, doubtful = Rendering(seed), 0
+            for first, part in self._parts(dataset):
+                if not len(rows := np.flatnonzero(rows_with_nulls(part, paths))):
+                    yield part
+                    continue
+                demand = Demand((), Action.GIVEN, part.take(rows), per_record=True)
+                drawer = self._drawer(seed + first, [demand], paths)
+                winners = choose_draws(drawer, np.arange(len(rows)), _IMPUTING_TRIES, budget=np.inf)
+                doubtful += int(np.sum(~winners.settled))
+                order = np.arange(len(part))
+                order[rows] = len(part) + np.arange(len(rows))
+                yield pa.concat_arrays([part, *(new for new, _ in drawer.records([winners.job], rendering))]).take(order)
+            if doubtful:
+                warn(
+                    f"In {doubtful:,} records, few of {_IMPUTING_TRIES:,} tries fitted the other fields, so the values "
+                    "filled in are the best found rather than exact draws. They are unusual records, or lack many values."
+                )
+
+        return self._reader(parts())
+
+    def log_prob(self, records: Any, by_field: bool) -> pa.RecordBatchReader:
+        def scored(part: pa.Array) -> pa.RecordBatch:
+            scores = log_probs(self.root, self.network, self._rows, part)
+            named = {dotted(path): score for path, score in scores.items()}
+            return pa.record_batch(named if by_field else {"log_prob": sum(named.values())})
+
+        batches = (scored(part) for _, part in self._parts(as_dataset(records)))
+        first = next(batches, None) or scored(pa.array([], self._type))
+        return pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
+
+
+def _started(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatchReader:
+    """Make the first batch now, so that a mistake is raised by the call and not by whoever reads the stream."""
+    first = next(batches, None)
+    return pa.RecordBatchReader.from_batches(schema, chain([] if first is None else [first], batches))

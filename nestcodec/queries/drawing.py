@@ -1,0 +1,154 @@
+"""Runs the compiled sampler on batches of one size, and turns its draws into Arrow records."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from nestcodec.batches import pad_items, pad_rows
+from nestcodec.codecs.noise import Noise
+from nestcodec.codecs.plan import Draw, Report
+from nestcodec.codecs.values import map_rows
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import NestcodecError, warn
+from nestcodec.network import Network, Request
+from nestcodec.queries.wishes import Demand
+from nestcodec.schemas.adapter import Ordering, Rendering
+from nestcodec.schemas.nested import ListAdapter, StructAdapter
+
+_MOST_ROWS = 4096
+_BATCH_BYTES = 24 * 2**20
+_CALLS_AT_ONCE = 2
+_MOST_ROOM = 4**5
+
+
+def batch_rows(network: Network) -> int:
+    """Give the one batch size of a model: as many records as fit a modest block of memory."""
+
+    def size(rows: int) -> int:
+        blank = jax.eval_shape(lambda: network.codec.blank(rows))
+        return sum(leaf.size for leaf in jax.tree.leaves(blank))
+
+    rows = _MOST_ROWS
+    while rows > 16 and 64 * size(rows) > _BATCH_BYTES:
+        rows //= 2
+    return rows
+
+
+class Job(NamedTuple):
+    """Rows to draw. Row b serves record `records[b]`, with the noise numbered `numbers[b]`."""
+
+    records: np.ndarray
+    numbers: np.ndarray
+    factual: pa.Array | None = None  # a record for each row
+
+    def part(self, start: int, stop: int) -> "Job":
+        return Job(self.records[start:stop], self.numbers[start:stop], self.factual and self.factual[start:stop])
+
+
+class Drawn(NamedTuple):
+    job: Job
+    draw: Draw
+    exact: dict[Path, pa.Array]
+
+    @property
+    def report(self) -> Report:
+        return self.draw.report
+
+
+@dataclass
+class Drawer:
+    """Answers one query. A batch whose lists outgrow their space is drawn again in halves, with the same noise."""
+
+    root: StructAdapter
+    network: Network
+    rows: int
+    seed: int
+    demands: Sequence[Demand] = ()
+    filling: Sequence[Path] | None = None
+    room: int = 1
+    used: int = _MOST_ROWS  # how many of a batch's rows are put to use
+
+    def __post_init__(self) -> None:
+        self.used = min(self.used, self.rows)
+        self._actions = frozenset(demand.action for demand in self.demands)
+        self._width = max((2 ** int(np.ceil(np.log2(max(demand.count, 1)))) for demand in self.demands), default=1)
+
+    def check(self) -> None:
+        """Raise or warn now of whatever is wrong with the values, rather than once for each batch."""
+        for demand in self.demands:
+            if demand.options is not None and self.filling is None:
+                records = np.arange(len(demand.options) if demand.per_record else 1)
+                self.root.orders([demand.wish(records)], len(records), Ordering(self._width, checks=True))
+
+    def _request(self, job: Job) -> tuple[Request, dict[Path, pa.Array]]:
+        ordering, orders, factual = Ordering(self._width, self.filling), None, None
+        padding = (0, self.rows - len(job.records))
+        if self.demands:
+            shared = not any(demand.per_record for demand in self.demands)
+            records, which = np.unique(job.records * (not shared), return_inverse=True)
+            orders = self.root.orders([demand.wish(records) for demand in self.demands], len(records), ordering)
+            which = np.pad(which, padding)
+            orders = map_rows(lambda array: array[which], pad_items(orders, 64 if shared else self.rows))
+        if job.factual is not None:
+            factual = pad_rows(pad_items(self.root.encode(job.factual), self.rows), self.rows)
+        noise = Noise.for_records(self.seed, np.pad(job.numbers, padding))
+        return Request(noise, np.arange(self.rows) < len(job.records), orders, factual), ordering.exact
+
+    def _draw(self, job: Job) -> list[Drawn]:
+        count, room = len(job.records), self.room
+        request, exact = self._request(job)
+        draw = jax.device_get(self.network.sample(request, self._actions, room))
+        draw = map_rows(lambda array: array[:count], draw)
+        if not draw.report.overflowed.any():
+            return [Drawn(job, draw, exact)]
+        if count > self.rows // 4:
+            self.used = min(self.used, (count + 1) // 2)
+        elif room < _MOST_ROOM:
+            self.room = max(self.room, 4 * room)
+        else:
+            raise NestcodecError("The lists grow far longer than any in training. Use an intervention nearer the data.")
+        return [drawn for part in self._parts(job) for drawn in self._draw(part)]
+
+    def _parts(self, job: Job) -> Iterator[Job]:
+        start = 0
+        while start < len(job.records):
+            stop = start + self.used
+            yield job.part(start, stop)
+            start = stop
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Drawn]:
+        """Draw in order. A second call runs beside the first, since small calls each keep only one core busy."""
+        parts = (part for job in jobs for part in self._parts(job))
+        if (first := next(parts, None)) is None:
+            return
+        yield from self._draw(first)  # alone, so that it compiles once
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            pending: deque[Future[list[Drawn]]] = deque()
+            for part in parts:
+                pending.append(pool.submit(self._draw, part))
+                if len(pending) > _CALLS_AT_ONCE:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+
+    def records(self, jobs: Iterable[Job], rendering: Rendering) -> Iterator[tuple[pa.Array, Report]]:
+        capped = 0
+        for job, draw, rendering.exact in self.run(jobs):
+            capped += int(draw.report.capped.sum())
+            yield self.root.decode(draw.value, draw.source, job.factual, rendering), draw.report
+        if capped:
+            caps = {dotted(a.path): a.codec.cap for a in self.root.walk() if isinstance(a, ListAdapter)}
+            warn(f"{capped:,} records have a list that reached its cap and was stopped there. The caps are {caps}.")
+
+
+def numbered(start: int, stop: int, step: int = 2**16) -> Iterator[Job]:
+    """Give jobs in which each record has the noise of its own number."""
+    for first in range(start, stop, step):
+        numbers = np.arange(first, min(first + step, stop))
+        yield Job(numbers, numbers)

@@ -1,0 +1,35 @@
+"""Log-probabilities of records, in the data's own units."""
+
+from collections import defaultdict
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from nestcodec.batches import batch, cut, record_sizes
+from nestcodec.codecs.values import map_rows
+from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.errors import warn
+from nestcodec.network import Network
+from nestcodec.schemas.nested import StructAdapter
+
+
+def log_probs(root: StructAdapter, network: Network, rows: int, records: pa.Array) -> dict[Path, np.ndarray]:
+    """Give each field's log-probability for each record, summed over the items of lists."""
+    value = root.encode(records)
+    sizes = record_sizes(value)
+    capacities = np.full(sizes.shape[1], rows)
+    parts = []
+    for run, shape in list(cut(sizes, np.arange(len(records)), capacities)) or [(np.zeros(0, int), capacities)]:
+        losses = jax.device_get(network.losses(batch(value, run, shape).value))
+        parts.append(map_rows(lambda array, count=len(run): array[:count], losses))  # type: ignore[misc]
+    scores: dict[Path, np.ndarray] = defaultdict(lambda: np.zeros(len(records)))
+    for path, nats in root.losses(jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)):
+        scores[path] -= nats
+    for path, log_unit in root.log_units(records):
+        scores[path] -= log_unit
+    for path, what, unseen in root.unseen(records):
+        if len(unseen):
+            scores[path][unseen] = -np.inf
+            warn(f"Field {dotted(path)!r} holds {what}, which training never did, so those records score -inf.")
+    return dict(scores)

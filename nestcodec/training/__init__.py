@@ -1,0 +1,1 @@
+"""Turns data and a codec tree into a fitted model."""

@@ -1,0 +1,124 @@
+"""Training records in shuffled shards that each fit in memory."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from nestcodec.codecs_causal.graph import Path as FieldPath
+from nestcodec.errors import NestcodecError
+from nestcodec.schemas.grid import raw
+from nestcodec.schemas.types import as_records, is_list, is_number, is_text, list_parts, valid_rows
+from nestcodec.streams import tables
+
+MIN_TRAINING_RECORDS = 10
+SHARD_BYTES = 96 * 2**20
+_MOST_SHARDS = 900  # each is an open file while the records are dealt out
+_HELD_OUT = 0.1
+_MOST_HELD_OUT = 10_000
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`sample` shows inference what the data holds: all of it, or one shard and the most extreme records."""
+
+    sample: pa.Array
+    shards: Sequence[Callable[[], pa.Array]]
+    validation: pa.Array
+    records: int  # in the shards
+    dictionaries: dict[FieldPath, pa.Array]
+
+
+@contextmanager
+def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int) -> Iterator[Corpus]:
+    """Read the data once. If it is larger than a shard, deal its records at random into temporary files."""
+    total, rng, dictionaries = dataset.count_rows(), np.random.default_rng(seed), {}
+    if total < MIN_TRAINING_RECORDS:
+        found = f"only {total}" if total else "no"
+        raise NestcodecError(f"The data has {found} records, and a model needs at least {MIN_TRAINING_RECORDS}.")
+
+    def note_dictionary(path: FieldPath, values: pa.Array) -> None:
+        if len(known := dictionaries.get(path, values[:0])) < 100_000:
+            dictionaries[path] = pa.concat_arrays([known, values]).unique()
+
+    parts = (as_records(table, schema, note_dictionary) for table in tables(dataset, schema.names))
+    first: list[pa.Array] = []
+    while sum(part.nbytes for part in first) <= SHARD_BYTES and (part := next(parts, None)) is not None:
+        first.append(part)
+    with tempfile.TemporaryDirectory(prefix="nestcodec-") as folder:
+        read = sum(map(len, first))
+        if read == total:
+            whole = pa.concat_arrays(first)
+            shards, extras = [lambda: whole], []
+        else:
+            count = min(math.ceil(sum(part.nbytes for part in first) / SHARD_BYTES * total / read), _MOST_SHARDS)
+            files = [Path(folder, f"{number}.arrow") for number in range(count)]
+            extras = [_deal(chain(first, parts), files, rng)]
+            shards = [partial(_read_shard, file) for file in files]
+        first.clear()
+        sample = shards[0]()
+        if validation is None:
+            held = np.zeros(len(sample), bool)
+            held[rng.permutation(len(sample))[: min(max(round(_HELD_OUT * len(sample)), 2), _MOST_HELD_OUT)]] = True
+            checks, kept = sample.filter(held), sample.filter(~held)
+            shards[0], total = lambda: kept, total - len(checks)
+        else:
+            extras.append(checks := as_records(validation, schema, note_dictionary))
+        yield Corpus(pa.concat_arrays([sample, *extras]) if extras else sample, shards, checks, total, dictionaries)
+
+
+def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Generator) -> pa.Array:
+    """Write each record to a random file, and give the extreme records of all but the first file."""
+    with ExitStack() as stack:
+        writers, extremes = [], None
+        for part in parts:
+            if extremes is None:
+                schema, extremes = pa.schema(part.type), part[:0]
+                options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+                writers = [stack.enter_context(pa.ipc.new_stream(file, schema, options=options)) for file in files]
+            shard = rng.integers(len(files), size=len(part))
+            dealt, ends = part.take(np.argsort(shard, kind="stable")), np.cumsum(np.bincount(shard, minlength=len(files)))
+            for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
+                writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
+            candidates = pa.concat_arrays([extremes, dealt[ends[0] :]])
+            extremes = candidates.take(np.unique(np.fromiter(_extreme_rows(candidates), int)))
+    return extremes
+
+
+def _read_shard(file: Path) -> pa.Array:
+    with pa.ipc.open_stream(file) as reader:
+        return pa.concat_arrays([batch.to_struct_array() for batch in reader])
+
+
+def _extreme_rows(array: pa.Array) -> Iterator[int]:
+    """Give the rows that a sample must not miss: a null, the least and greatest number, the longest list."""
+    if not len(array):
+        return
+    valid = valid_rows(array)
+    if array.null_count:
+        yield int(valid.argmin())
+        rows = np.flatnonzero(valid)
+        yield from (rows[row] for row in _extreme_rows(array.drop_null()))
+    elif pa.types.is_struct(array.type):
+        for column in array.flatten():
+            yield from _extreme_rows(column)
+    elif is_list(array.type):
+        lengths, items = list_parts(array)
+        yield from (lengths.argmin(), lengths.argmax())
+        yield from np.searchsorted(np.cumsum(lengths), list(_extreme_rows(items)), side="right")
+    elif is_text(array.type):
+        yield int(pc.binary_length(array).to_numpy().argmax())
+    elif is_number(array.type):
+        values = raw(array)
+        finite = np.isfinite(values)
+        values = np.where(finite, values, values[finite.argmax()])
+        yield from (values.argmin(), values.argmax(), finite.argmin())
