@@ -129,10 +129,14 @@ class Model:
 
         save(self, path)
 
-    def __repr__(self) -> str:
+    def describe(self, findings: int = 5) -> str:
+        """Give the training summary, the tree, and the strongest of the graph check's findings."""
         history = self.history
-        lines = [f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs", repr(self.codec)]
-        return "\n".join(lines + [f"Graph check: {finding}" for finding in self.findings[:5]])
+        summary = f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs ({history.stopped_by})"
+        return "\n".join([summary, repr(self.codec), *(f"Graph check: {found}" for found in self.findings[:findings])])
+
+    def __repr__(self) -> str:
+        return self.describe()
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

@@ -1,7 +1,6 @@
 """A fitted codec tree with its parameters, and the compiled calls on it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from nestcodec.codecs.values import Array, Tree, count_rows
 from nestcodec.compiling import jit
 
 _ROOT_CONDITION = 2
+_CODECS_KEPT_COMPILED = 4
 
 
 def initial_params(codec: Codec, seed: int) -> Params:
@@ -49,34 +49,30 @@ class Request(NamedTuple):
     factual: Tree  # the records whose noise is kept
 
 
-@dataclass(frozen=True, eq=False)
+@lru_cache(maxsize=_CODECS_KEPT_COMPILED)
+def _compiled(codec: Codec) -> tuple[Any, Any]:
+    """Give the loss and the sampler. Refits of one tree share them."""
+
+    def sample(params: Params, request: Request, actions: frozenset[Action], room: int) -> Draw:
+        noise, active, orders, x = request
+        plan = Plan(active, orders, actions=actions, room=room)
+        if x is not None:
+            factual = Factual(x, distribution(codec, params, x), active, jnp.arange(len(active)))
+            plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
+        return codec.sample(params["codec"], noise, _condition(params, len(active)), plan)._replace(embedding=None)
+
+    return jit(partial(losses, codec)), jit(sample, static_argnums=(2, 3))
+
+
 class Network:
-    codec: Codec
-    params: Params
+    """A codec tree with its parameters on the device."""
 
-    @cached_property
-    def _device_params(self) -> Params:
-        return jax.device_put(self.params)
-
-    @cached_property
-    def _losses(self) -> Any:
-        return jit(lambda params, x: losses(self.codec, params, x))
-
-    @cached_property
-    def _sample(self) -> Any:
-        def sample(params: Params, request: Request, actions: frozenset[Action], room: int) -> Draw:
-            noise, active, orders, x = request
-            plan = Plan(active, orders, actions=actions, room=room)
-            if x is not None:
-                factual = Factual(x, distribution(self.codec, params, x), active, jnp.arange(len(active)))
-                plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
-            draw = self.codec.sample(params["codec"], noise, _condition(params, len(active)), plan)
-            return draw._replace(embedding=None)
-
-        return jit(sample, static_argnums=(2, 3))
+    def __init__(self, codec: Codec, params: Params) -> None:
+        self.codec, self._params = codec, jax.device_put(params, jax.local_devices()[0])
+        self._losses, self._sample = _compiled(codec)
 
     def losses(self, x: Tree) -> Tree:
-        return self._losses(self._device_params, x)
+        return self._losses(self._params, x)
 
     def sample(self, request: Request, actions: frozenset[Action], room: int) -> Draw:
-        return self._sample(self._device_params, request, actions, room)
+        return self._sample(self._params, request, actions, room)

@@ -6,26 +6,36 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 _PART_BYTES = 16 * 2**20
+_PIECES_WORTH_SPLITTING = 2
 
 
-def tables(dataset: ds.Dataset, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """Give the records in order, in parts of a useful size however the files are cut up."""
-    # Arrow's own scanner reads ahead without bound when its consumer is slow, so files are opened one by one.
-    options = ds.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-    batches = (
-        batch
+def tables(dataset: ds.Dataset, columns: Sequence[str], part: tuple[int, int] = (0, 1)) -> Iterator[pa.Table]:
+    """Give the records in order, in tables of a useful size however the files are cut up.
+
+    With `part=(i, k)`, give only the i-th of k parts, reading no other part's row groups where there are enough.
+    """
+    index, parts = part
+    pieces = [
+        piece
         for fragment in dataset.get_fragments()
         for piece in (fragment.split_by_row_group() if isinstance(fragment, ds.ParquetFileFragment) else [fragment])
-        for batch in piece.to_batches(
-            schema=dataset.schema,
-            columns=columns and {name: ds.field(name) for name in columns},
-            batch_size=2**15,
-            batch_readahead=1,
-            use_threads=False,
-            fragment_scan_options=options if isinstance(fragment, ds.ParquetFileFragment) else None,
-        )
+    ]
+    shared = len(pieces) < _PIECES_WORTH_SPLITTING * parts
+    # Arrow's own scanner reads ahead without bound when its consumer is slow, so pieces are opened one by one.
+    batches = (batch for piece in (pieces if shared else pieces[index::parts]) for batch in _read(piece, dataset, columns))
+    return (table[index::parts] if shared and parts > 1 else table for table in _joined(batches))
+
+
+def _read(piece: ds.Fragment, dataset: ds.Dataset, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    parquet = ds.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
+    return piece.to_batches(
+        schema=dataset.schema,
+        columns={name: ds.field(name) for name in columns},
+        batch_size=2**15,
+        batch_readahead=1,
+        use_threads=False,
+        fragment_scan_options=parquet if isinstance(piece, ds.ParquetFileFragment) else None,
     )
-    return _joined(batches)
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

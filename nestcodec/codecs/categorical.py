@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.layers import Head, Network, Table
+from nestcodec.codecs.layers import Block, Head, Network, Table, log_sum_exp
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.match import Match, Sizes, count_breaks, match_tables, mismatch, padded
 from nestcodec.codecs.noise import Noise, pick
@@ -18,11 +18,12 @@ from nestcodec.codecs.values import Anchors, Array, Code, Tree
 RARE = 0  # the class of values that are rare or were never seen
 NEVER = -1e9  # a logit whose probability is exactly zero
 _UNSEEN = 1e-7  # the share at which a class starts if training has none of it
+_UNFITTED = np.array([0, 0.5, 0.3, 0.2])
 
 
 class Classes(NamedTuple):
     log_probs: Array  # [B, K]
-    roughness: Array  # [B, 1]
+    roughness: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,9 +52,7 @@ class CategoricalCodec(LeafCodec):
 
     @property
     def _shares(self) -> np.ndarray:
-        if self.shares is None:
-            raise ValueError("This CategoricalCodec has no classes yet. Fit it, or pass `shares`.")
-        return self.shares
+        return _UNFITTED if self.shares is None else self.shares
 
     @property
     def sizes(self) -> Sizes:
@@ -81,14 +80,17 @@ class CategoricalCodec(LeafCodec):
     def _table(self) -> Network:
         return Network(Table, self._classes, self.embedding_size, 0.6)
 
+    def _head(self, inputs: int) -> Network:
+        trend = padded(np.linspace(-1, 1, len(self._shares)), self._classes, 0)
+        return Network(Head, inputs, Block(self._classes, trend), Block(1))
+
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._shares)
         start = padded(np.log(np.maximum(self._shares, _UNSEEN)), self._classes, NEVER)
-        trend = padded(np.linspace(-1, 1, count), self._classes + 1, 0)
         fixed = {"start": start, "draws_rare": np.array(self.draws_rare or count == 1)}
         return {
             "table": self._table.init(rng),
-            "head": Network(Head, socket.condition_size, self._classes + 1, trend=trend).init(rng),
+            "head": self._head(socket.condition_size).init(rng),
             FIXED: fixed | match_tables(self.match, self.sizes),
         }
 
@@ -96,21 +98,22 @@ class CategoricalCodec(LeafCodec):
         return self._table(params["table"], x.number), x.anchors
 
     def decode(self, params: Params, c: Array, h: Anchors) -> Classes:
-        total, flexible = Network(Head, c.shape[1], self._classes + 1)(params["head"], c)
-        logits = total[:-1] + params[FIXED]["start"][:, None]
+        (total, flexible), (staying, _) = self._head(c.shape[1])(params["head"], c)
+        logits = total + params[FIXED]["start"][:, None]
         if h.previous is not None:
             classes = jnp.arange(self._classes, dtype=jnp.float32)[:, None]
             repeats = (classes == h.previous.coarse[None]) & h.previous.known[None]
-            logits += jnp.where(repeats, 2 * total[-1:], 0.0)
-        log_probs = jax.nn.log_softmax(logits + mismatch(params[FIXED], h.sibling), axis=0)
-        roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * flexible[:-1] ** 2, axis=0)
-        return Classes(log_probs.T, roughness[:, None])
+            logits += jnp.where(repeats, 2 * staying, 0.0)
+        logits += mismatch(params[FIXED], h.sibling)
+        log_probs = logits - log_sum_exp(logits)[None]
+        roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * flexible**2, axis=0)
+        return Classes(log_probs.T, roughness)
 
     def _is(self, x: Code) -> Array:
         return jnp.arange(self._classes)[:, None] == x.number[None]
 
     def loss(self, params: Params, x: Code, d: Classes) -> Loss:
-        return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), d.roughness)
+        return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), (d.roughness,))
 
     def _drawable(self, params: Params, d: Classes, rare_too: Array) -> Array:
         """Give the probabilities [K, B] that sampling uses."""

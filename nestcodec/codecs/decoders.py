@@ -1,7 +1,7 @@
 """Networks that give each field of a struct its conditioning vector, c_k = H(c, {e_i : i a parent of k}).
 
 All are exact at any depth: a node reads its parents' embeddings, never their hidden states, which would show it its
-grandparents. `__call__` serves all nodes at once, for the loss; `start`, `remember` and `node` serve one at a time,
+grandparents. `__call__` gives [F, H, B] for all nodes at once, for the loss; `start`, `remember` and `node` serve one at a time,
 for sampling. Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings together, H hidden units.
 """
 
@@ -77,7 +77,7 @@ class NodeLayers(hk.Module):
         hidden = activation(first)
         for weights, bias in layers:
             hidden += activation(weights @ hidden + bias)
-        return jnp.where((jnp.arange(first.shape[1]) == 0)[None, :, None], first, hidden).transpose(2, 0, 1)
+        return jnp.where((jnp.arange(first.shape[1]) == 0)[None, :, None], first, hidden)
 
 
 def first_layer_deviation(reads: np.ndarray, width: int) -> np.ndarray:
@@ -93,7 +93,7 @@ class EdgeDecoder(hk.Module):
         super().__init__("edges")
         self.wiring, (nodes, columns) = wiring, wiring.reads.shape
         deviation = first_layer_deviation(wiring.reads, width) if hk.running_init() else 0.0
-        self.weights = parameter("weights", (nodes, width, columns), deviation)
+        self.weights = parameter("edge_weights", (nodes, width, columns), deviation)
         self.nodes = NodeLayers(nodes, width, layers)
 
     def __call__(self, c: Array, embeddings: Array) -> Array:
@@ -108,7 +108,7 @@ class EdgeDecoder(hk.Module):
 
     def node(self, columns: Array, node: Array) -> Array:
         weights = jnp.where(one(self.wiring.reads, node), one(self.weights, node)[0], 0.0)
-        return self.nodes((weights @ columns[: weights.shape[1]])[None], node)[:, 0]
+        return self.nodes((weights @ columns[: weights.shape[1]])[None], node)[0].T
 
 
 class AttentionDecoder(hk.Module):
@@ -147,7 +147,7 @@ class AttentionDecoder(hk.Module):
         return stream
 
     def __call__(self, c: Array, embeddings: Array) -> Array:
-        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents)
+        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents).transpose(1, 2, 0)
 
     def start(self, c: Array) -> Tree:
         return self.wiring.start(c)

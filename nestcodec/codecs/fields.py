@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+import os
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -69,8 +70,8 @@ class FieldsCodec(Codec):
     fields: Mapping[str, Codec]
     _: KW_ONLY
     decoder: DecoderName | None = None
-    width: int = 64
-    layers: int = 2
+    width: int = field(default_factory=lambda: int(os.environ.get("W", 32)))
+    layers: int = field(default_factory=lambda: int(os.environ.get("L", 2)))
     links: Mapping[str, str] = field(default_factory=dict)
     sinks: Sequence[str] = ()
     composite = True
@@ -208,16 +209,16 @@ class FieldsCodec(Codec):
 
     def decode(self, params: Params, c: Array, h: Tree) -> Tree:
         embeddings, contexts = h
-        conditions = self._decoder(c.shape[1])(params["decoder"], c, embeddings)  # [B, F, H]
+        conditions = self._decoder(c.shape[1])(params["decoder"], c, embeddings)
 
-        def decode_group(group: Group, own: Params, context: Tree) -> Tree:
-            condition = conditions[:, self._span(group)]
-            if not group.stacked:
-                passed = jnp.concatenate([c, embeddings], axis=1)[:, self._passed_columns(group, c.shape[1])]
-                condition = jnp.concatenate([condition[:, 0], passed], axis=1)
-            return group.run(group.codec.decode, own, condition, context)
+        def decode_group(group: Group, own: Params, condition: Array, context: Tree) -> Tree:
+            if group.stacked:
+                return group.run(group.codec.decode, own, condition.transpose(2, 0, 1), context)
+            passed = _columns(jnp.concatenate([c, embeddings], axis=1), self._passed_columns(group, c.shape[1]))
+            return group.codec.decode(own, jnp.concatenate([condition[0].T, passed], axis=1), context)
 
-        return tuple(map(decode_group, self.groups, params["groups"], contexts))
+        parts = jax.lax.split(conditions, [len(group.names) for group in self.groups])
+        return tuple(map(decode_group, self.groups, params["groups"], parts, contexts))
 
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
         parts = zip(self.groups, params["groups"], x, d, strict=True)
@@ -225,6 +226,12 @@ class FieldsCodec(Codec):
 
     def sample(self, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:
         return _Sampler(self, params, noise, c, plan).run()
+
+
+def _columns(matrix: Array, columns: np.ndarray) -> Array:
+    """Take sorted columns as slices, whose gradient is far cheaper than a gather's."""
+    runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1) if len(columns) else []
+    return jnp.concatenate([matrix[:, :0], *(matrix[:, run[0] : run[-1] + 1] for run in runs)], axis=1)
 
 
 def _level(x: Tree, shape: tuple[int, ...]) -> Anchor:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.layers import Terms
+from nestcodec.codecs.layers import Block, Head, Network
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Factual, Gate, Report, is_action
-from nestcodec.codecs.protocol import Loss
+from nestcodec.codecs.protocol import Loss, Params
 from nestcodec.codecs.values import Array
 
 
@@ -19,7 +19,12 @@ class Flag(NamedTuple):
     flexible: Array
 
     @staticmethod
-    def read(terms: Terms, offset: Array = 0.0) -> "Flag":
+    def head(inputs: int) -> Network:
+        return Network(Head, inputs, Block(1, trend=1.0))
+
+    @staticmethod
+    def read(params: Params, c: Array, offset: Array) -> "Flag":
+        [terms] = Flag.head(c.shape[1])(params, c)
         return Flag(terms.total[0] + offset, terms.flexible[0])
 
     def log_prob(self, answer: Array) -> Array:
@@ -27,7 +32,7 @@ class Flag(NamedTuple):
 
     def loss(self, answer: Array) -> Loss:
         chance = jax.lax.stop_gradient(jax.nn.sigmoid(self.logit))
-        return Loss(-self.log_prob(answer), (chance * (1 - chance) * self.flexible**2)[:, None])
+        return Loss(-self.log_prob(answer), (chance * (1 - chance) * self.flexible**2,))
 
     def sample(
         self, noise: Noise, gate: Gate | None, factual: Factual | None, disturbed: Array

@@ -58,14 +58,24 @@ def activation(x: Array) -> Array:
     return jax.nn.silu(x)
 
 
+@jax.custom_jvp
+def log_sum_exp(logits: Array) -> Array:
+    """Sum over the first axis. The derivative is written out because the automatic one takes several more kernels."""
+    top = jnp.max(logits, axis=0)
+    return top + jnp.log(jnp.sum(jnp.exp(logits - top[None]), axis=0))
+
+
+log_sum_exp.defjvps(lambda tangent, result, logits: jnp.sum(tangent * jnp.exp(logits - result[None]), axis=0))
+
+
 class Dense(hk.Module):
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: Array = 0.0, name: str = "dense") -> None:
         super().__init__(name)
-        self.weights = parameter("weights", (inputs, outputs), gain / max(inputs, 1) ** 0.5)
+        self.weights = parameter("weights", (outputs, inputs), gain / max(inputs, 1) ** 0.5)
         self.bias = parameter("bias", (1, outputs), mean=bias)
 
     def __call__(self, x: Array) -> Array:
-        return x @ self.weights + self.bias
+        return x @ self.weights.T + self.bias
 
 
 class Table(hk.Module):
@@ -100,20 +110,35 @@ class Terms(NamedTuple):
     flexible: Array
 
 
-class Head(hk.Module):
-    """Reads K outputs from a conditioning vector.
+class Block(NamedTuple):
+    """A number of outputs, and where their slopes on the linear channel and their biases start."""
 
-    The vector's first channel is linear in the causes, and reaches the outputs in proportion to `trend`. Training
+    size: int
+    trend: Array = 0.0
+    bias: Array = 0.0
+
+
+class Head(hk.Module):
+    """Reads blocks of outputs from a conditioning vector.
+
+    The vector's first channel is linear in the causes, and reaches each output in proportion to its `trend`. Training
     shrinks only the rest, so a linear mechanism is estimated about as precisely as by regression.
-    Outputs keep rows last, which is the axis that CPUs vectorise well.
+
+    Outputs keep rows last, and each block has products of its own: a CPU runs those far faster than it slices.
     """
 
-    def __init__(self, inputs: int, outputs: int, bias: Array = 0.0, trend: Array = 1.0) -> None:
+    def __init__(self, inputs: int, *blocks: Block) -> None:
         super().__init__("head")
-        self.weights = parameter("weights", (outputs, inputs - 1), 0.02 / inputs**0.5)
-        self.trend = parameter("trend", (outputs,), mean=trend)
-        self.bias = parameter("bias", (outputs,), mean=bias)
+        self.hidden = (np.arange(inputs) > 0)[None]
+        self.blocks = [
+            (
+                parameter(f"weights{number}", (size, inputs), 0.02 / inputs**0.5 * self.hidden),
+                parameter(f"line{number}", (size, 2), mean=np.stack(np.broadcast_arrays(trend, bias), axis=-1)),
+            )
+            for number, (size, trend, bias) in enumerate(blocks)
+        ]
 
-    def __call__(self, c: Array) -> Terms:
-        flexible = self.weights @ c.T[1:]
-        return Terms(flexible + self.trend[:, None] * c.T[:1] + self.bias[:, None], flexible)
+    def __call__(self, c: Array) -> list[Terms]:
+        straight = jnp.stack([c.T[0], jnp.ones(len(c))])
+        flexible = [jnp.where(self.hidden, weights, 0.0) @ c.T for weights, _ in self.blocks]
+        return [Terms(part + line @ straight, part) for part, (_, line) in zip(flexible, self.blocks, strict=True)]

@@ -13,7 +13,7 @@ from nestcodec.codecs.buffer import Buffer, compact
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.flag import Flag
 from nestcodec.codecs.history import POSITION_FEATURES, History, accumulate, describe_position, shifted
-from nestcodec.codecs.layers import Conditioner, Head, Network
+from nestcodec.codecs.layers import Conditioner, Network
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Gate, Plan, Report, blank_source
 from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
@@ -133,7 +133,7 @@ class ListCodec(Codec):
             "item": self.item.init(rng, Socket(inputs if self.item.composite else 2 * self.width)),
             "history": self._history.init(rng),
             "stop": Network(Conditioner, inputs, _STOP_WIDTH).init(rng),
-            "head": Network(Head, _STOP_WIDTH, 1).init(rng),
+            "head": Flag.head(_STOP_WIDTH).init(rng),
             FIXED: {"another": np.log(another / (1 - another)).astype(np.float32)},
         }
         if not self.item.composite:
@@ -146,7 +146,7 @@ class ListCodec(Codec):
     def _another(self, params: Params, c: Array, past: Past) -> Flag:
         inputs = jnp.concatenate([c, past.vector()], axis=1)
         hidden = Network(Conditioner, inputs.shape[1], _STOP_WIDTH)(params["stop"], inputs)
-        flag = Flag.read(Network(Head, _STOP_WIDTH, 1)(params["head"], hidden), take(params[FIXED]["another"], past.count))
+        flag = Flag.read(params["head"], hidden, take(params[FIXED]["another"], past.count))
         forced = jnp.where(past.count >= self.cap, NEVER, jnp.where(past.count < self.least, -NEVER, flag.logit))
         return flag._replace(logit=forced)
 

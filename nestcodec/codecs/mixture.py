@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nestcodec.codecs.layers import log_sum_exp
 from nestcodec.codecs.noise import Noise, pick
 from nestcodec.codecs.values import Array
 
@@ -12,10 +13,16 @@ _BISECTIONS = 30
 _TAIL = 18.0  # scales from its centre at which a logistic's tail is below 32-bit precision
 
 
+@jax.custom_jvp
 def _log_between(low: Array, high: Array) -> Array:
     """Give log(σ(high) σ(-low)), which is the logistic log density if the two are equal."""
     tails = (1 + jnp.exp(-jnp.abs(high))) * (1 + jnp.exp(-jnp.abs(low)))
     return jnp.minimum(high, 0.0) - jnp.maximum(low, 0.0) - jnp.log(tails)
+
+
+_log_between.defjvps(
+    lambda tangent, _, low, high: -tangent * jax.nn.sigmoid(low), lambda tangent, _, low, high: tangent * jax.nn.sigmoid(-high)
+)
 
 
 def _log_mass(low: Array, high: Array) -> Array:
@@ -42,7 +49,7 @@ class Mixture(NamedTuple):
         middle, width = self._standard(score[None]), slope[None] * self.sharpness
         half = jnp.where(whole, width / 2, 0.0)
         cell = _log_between(middle - half, middle + half) + jnp.log(jnp.where(whole, -jnp.expm1(-width), width) + 1e-37)
-        return jax.nn.logsumexp(self.log_weights + cell - self._log_totals(), axis=0)
+        return log_sum_exp(self.log_weights + cell - self._log_totals())
 
     def below(self, score: Array) -> Array:
         """Give the logistics' mass below `score`."""

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
-from nestcodec.codecs.layers import Head, Network, Table
+from nestcodec.codecs.categorical import NEVER
+from nestcodec.codecs.layers import Block, Head, Network, Table, log_sum_exp
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.match import MISMATCH, Match, Sizes, count_breaks, match_tables, mismatch
 from nestcodec.codecs.mixture import Mixture
@@ -22,6 +24,7 @@ ATOMS = 16
 _LOGISTICS = 5
 _SCORE_LIMIT = 3.0  # past a bound a normal score is huge, and would swamp the fields that read it
 _BLEND_PACE = 6.0  # the blend has far to go in few steps
+_UNFITTED = Scale(np.array([-2.5, 2.5]), np.array([-2.5, 2.5]))
 
 
 class Frame(NamedTuple):
@@ -38,7 +41,7 @@ class Frame(NamedTuple):
 class Numbers(NamedTuple):
     mixture: Mixture  # with rows first
     frame: Frame
-    roughness: Array
+    roughness: tuple[Array, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,9 +78,8 @@ class NumericalCodec(LeafCodec):
 
     @property
     def _scales(self) -> list[Scale]:
-        if self.scale is None:
-            raise ValueError("This NumericalCodec has no scale yet. Fit it, or pass `scale`.")
-        return [self.scale, self.steps or self.scale][: max(1 + (self.steps is not None), Sizes(*self.padding).scales)]
+        scale = self.scale or _UNFITTED
+        return [scale, self.steps or scale][: max(1 + (self.steps is not None), Sizes(*self.padding).scales)]
 
     @property
     def sizes(self) -> Sizes:
@@ -88,9 +90,18 @@ class NumericalCodec(LeafCodec):
     def _atoms(self) -> int:
         return self.sizes.classes
 
-    @property
-    def _outputs(self) -> int:
-        return self._atoms + 2 + 3 * _LOGISTICS + 2
+    def _head(self, inputs: int) -> Network:
+        """The logits of the atoms, echo and logistics; the logistics' own centres and scales; and the shared ones."""
+        spread = np.linspace(-1.3, 1.3, _LOGISTICS)  # together, about a standard normal
+        blocks = [
+            Block(self._atoms + 1),
+            Block(_LOGISTICS, bias=np.log(softmax(-(spread**2) / 2))),
+            Block(_LOGISTICS, bias=spread),
+            Block(_LOGISTICS, bias=-1.1),
+            Block(1, trend=1.0),
+            Block(1),
+        ]
+        return Network(Head, inputs, *blocks * len(self._scales))
 
     @property
     def embedding_size(self) -> int:
@@ -116,20 +127,15 @@ class NumericalCodec(LeafCodec):
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._scales)
-        # Evenly spread logistics that add up to about a standard normal.
-        spread = np.linspace(-1.3, 1.3, _LOGISTICS)
-        bias = np.concatenate([np.zeros(self._atoms + 2), -(spread**2) / 2, spread, np.full(_LOGISTICS, -1.1), [0, 0]])
-        trend = np.arange(self._outputs) == self._outputs - 2
-        head = Network(Head, socket.condition_size, count * self._outputs, np.tile(bias, count), np.tile(trend, count))
-        echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else -np.inf
-        fixed = stacked_tables(self._scales, self._atoms)
+        echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else NEVER
+        fixed = stacked_tables(self._scales, self._atoms + 1)
         fixed |= {"whole": np.array(self.whole), "side": np.float32(self.side), "echo": np.float32(echo)}
         fixed |= {f"from_{role}": np.array(self.steps_from == role) for role in Anchors._fields}
         return {
             "table": self._table.init(rng),
-            "head": head.init(rng),
+            "head": self._head(socket.condition_size).init(rng),
             "blend": np.tile(np.float32([0.25, 0, 0]), (count, 1)),
-            FIXED: fixed | match_tables(self.match, self.sizes),
+            FIXED: fixed | match_tables(self.match, self.sizes._replace(classes=self._atoms + 1)),
         }
 
     def encode(self, params: Params, x: Number) -> tuple[Array, Tree]:
@@ -145,7 +151,7 @@ class NumericalCodec(LeafCodec):
         scores, _ = warp(fixed["segments"], scale, held)
         plain = (held - fixed["standard"][:, :1]) / fixed["standard"][:, 1:]
         smooth = jnp.stack([plain, jnp.clip(scores[0], -_SCORE_LIMIT, _SCORE_LIMIT), jnp.clip(scores[2], -5.0, 5.0)])
-        numbers = np.arange(1, self._atoms + 1)[None, :, None]
+        numbers = np.arange(1, self._atoms + 2)[None, :, None]
         atom = jnp.max(jnp.where(fixed["atoms"][..., None] == offset[:, None], numbers, 0), axis=1)
         vectors = self._table(params["table"], jnp.where(visible & (atom > 0), scale * (self._atoms + 1) + atom, 0))
         smooth = jnp.where(visible[None], smooth, 0.0).reshape(WARPS * count, -1)
@@ -172,14 +178,17 @@ class NumericalCodec(LeafCodec):
         return Frame(scale, base, low, high, select(fixed["side"] != 0, sibling, previous), limit)
 
     def _by_scale(self, frame: Frame, parts: Array) -> Array:
-        """Choose from [S, K, B or 1] each row's part [K, B]."""
+        """Choose each row's part from S arrays of [K, B or 1]."""
         chosen = parts[0] if len(self._scales) == 1 else jnp.where(frame.scale[None] == 1, parts[1], parts[0])
         return jnp.broadcast_to(chosen, (len(chosen), len(frame.scale)))
 
+    def _with_echo(self, frame: Frame, table: Array, echo: Array) -> Array:
+        """Give [A + 1, B] from a table [S, A + 1], whose last column gives way to the echo's."""
+        return jnp.where((np.arange(self._atoms + 1) == self._atoms)[:, None], echo, self._by_scale(frame, table[..., None]))
+
     def _atom_offsets(self, params: Params, frame: Frame) -> Array:
-        """Give [A + 1, B]: the scale's atoms, then the echo."""
         echo = jnp.where(frame.echo.known, -frame.base.minus(frame.echo), FAR)
-        return jnp.concatenate([self._by_scale(frame, params[FIXED]["atoms"][..., None]), echo[None]])
+        return self._with_echo(frame, params[FIXED]["atoms"], echo[None])
 
     def _scores(self, params: Params, frame: Frame, offsets: Array) -> tuple[Array, Array]:
         """Give the scores of offsets [K, B], and the slopes there."""
@@ -193,39 +202,38 @@ class NumericalCodec(LeafCodec):
         return self._scores(params, frame, jnp.stack([low - half, high + half]))[0]
 
     def decode(self, params: Params, c: Array, h: Anchors) -> Numbers:
-        fixed, count, atoms = params[FIXED], len(self._scales), self._atoms
-        frame = self._frame(fixed, h, jnp.zeros(len(c)))
-        terms = Network(Head, c.shape[1], count * self._outputs)(params["head"], c)
-        total, flexible = (self._by_scale(frame, part.reshape(count, self._outputs, -1)) for part in terms)
-        logits, weights, centres, log_scales, centre, log_scale = jnp.split(
-            total, np.cumsum([atoms + 2, _LOGISTICS, _LOGISTICS, _LOGISTICS, 1])
+        fixed = params[FIXED]
+        frame, blocks = self._frame(fixed, h, jnp.zeros(len(c))), self._head(c.shape[1])(params["head"], c)
+        each = len(blocks) // len(self._scales)
+        atoms, weights, centres, log_scales, centre, log_scale = (
+            jax.tree.map(lambda *parts: self._by_scale(frame, parts), *blocks[first::each]) for first in range(each)
         )
-        start = self._by_scale(frame, fixed["start"][..., None])
-        own, rest = start[:-1] + mismatch(fixed, h.sibling), start[-1:]
         offsets = self._atom_offsets(params, frame)
         possible = (frame.low[None] <= offsets) & (offsets <= frame.high[None]) & (offsets < FAR)
-        start = jnp.where(possible, jnp.concatenate([own, jnp.full_like(rest, fixed["echo"])]), -jnp.inf)
-        logits = jax.nn.log_softmax(logits + jnp.concatenate([start, rest]), axis=0)
-        log_scale = jnp.clip(log_scale, -9.0, 4.0)
-        edges = self._edges(params, frame, frame.low, frame.high)
+        start = self._with_echo(frame, fixed["start"], fixed["echo"]) + mismatch(fixed, h.sibling)
+        log_atoms, log_weights = jnp.where(possible, atoms.total + start, NEVER), weights.total
+        log_weights += self._by_scale(frame, fixed["rest"][:, None, None])
+        log_total = jnp.logaddexp(log_sum_exp(log_atoms), log_sum_exp(log_weights))[None]
+        shared_scale = jnp.clip(log_scale.total, -9.0, 4.0)
+        low, high = self._edges(params, frame, frame.low, frame.high)
         mixture = Mixture(
-            log_atoms=logits[:-1],
-            log_weights=logits[-1:] + jax.nn.log_softmax(weights, axis=0),
-            centres=centre + jnp.exp(log_scale) * centres,
-            sharpness=jnp.exp(-log_scale - jnp.clip(log_scales, -5.0, 3.0)),
-            low=edges[:1],
-            high=edges[1:],
+            log_atoms=log_atoms - log_total,
+            log_weights=log_weights - log_total,
+            centres=centre.total + jnp.exp(shared_scale) * centres.total,
+            sharpness=jnp.exp(-shared_scale - jnp.clip(log_scales.total, -5.0, 3.0)),
+            low=low[None],
+            high=high[None],
         )
         # Each term is sized by how much it moves the distribution.
-        chances, precision = jax.lax.stop_gradient((jnp.exp(logits), jnp.exp(-2 * log_scale[0])))
-        squares = flexible**2
-        roughness = [
-            chances[-1] * squares[-2] * precision,
-            chances[-1] * squares[-1] * 2,
-            chances[-1] * squares[atoms + 2 : -2].sum(axis=0) / _LOGISTICS,
-            jnp.sum(chances * squares[: atoms + 2], axis=0),
-        ]
-        return Numbers(_transposed(mixture), frame, jnp.stack(roughness, axis=1))
+        held = jax.lax.stop_gradient(mixture)
+        chances, precision = jnp.exp(held.log_weights), jnp.exp(-2 * jax.lax.stop_gradient(shared_scale))
+        roughness = (
+            jnp.sum(chances * centre.flexible**2 * precision, axis=0),
+            jnp.sum(chances * log_scale.flexible**2 * 2, axis=0),
+            jnp.sum(chances * (weights.flexible**2 + centres.flexible**2 + log_scales.flexible**2), axis=0),
+            jnp.sum(jnp.exp(held.log_atoms) * atoms.flexible**2, axis=0),
+        )
+        return Numbers(_transposed(mixture), frame, roughness)
 
     def loss(self, params: Params, x: Number, d: Numbers) -> Loss:
         mixture, frame, whole = _transposed(d.mixture), d.frame, params[FIXED]["whole"]

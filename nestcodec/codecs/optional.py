@@ -9,7 +9,6 @@ import numpy as np
 
 from nestcodec.codecs.categorical import NEVER, RARE, CategoricalCodec
 from nestcodec.codecs.flag import Flag
-from nestcodec.codecs.layers import Head, Network
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
@@ -62,11 +61,11 @@ class OptionalCodec(Codec):
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         share = 0.5 if self.share is None else self.share
         start = np.float32(-NEVER if share == 1 else np.log(share / (1 - share)))
-        head = Network(Head, socket.condition_size, 1).init(rng)
+        head = Flag.head(socket.condition_size).init(rng)
         return {"head": head, "inner": self.inner.init(rng, socket), FIXED: {"start": start}}
 
     def _flag(self, params: Params, c: Array) -> Flag:
-        return Flag.read(Network(Head, c.shape[1], 1)(params["head"], c), params[FIXED]["start"])
+        return Flag.read(params["head"], c, params[FIXED]["start"])
 
     def encode(self, params: Params, x: Nullable) -> tuple[Array, Tree]:
         embedding, h = self.inner.encode(params["inner"], x.value)

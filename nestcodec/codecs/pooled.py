@@ -71,4 +71,4 @@ class PooledDecoder(hk.Module):
         return columns, jax.lax.dynamic_update_slice_in_dim(pools, one(pools, rank) + message, rank + 1, 0)
 
     def node(self, memory: Tree, node: Array) -> Array:
-        return self._read(memory[0], one(memory[1], jnp.asarray(self.routes.prefix)[node]), node)[:, 0]
+        return self._read(memory[0], one(memory[1], jnp.asarray(self.routes.prefix)[node]), node)[0].T

@@ -26,10 +26,10 @@ class Socket(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """A field's loss [B], with the squared sizes [B, T] of T flexible terms that training shrinks towards zero."""
+    """A field's loss [B], with the squared size [B] of each flexible term that training shrinks towards zero."""
 
     nats: Array
-    roughness: Array
+    roughness: tuple[Array, ...]
 
 
 def is_loss(node: Tree) -> bool:

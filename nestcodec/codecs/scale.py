@@ -85,7 +85,8 @@ class Scale:
             "closed": np.array(self.closed),
             "standard": np.array(self._moments(), np.float32),
             "atoms": padded(np.asarray(self.atoms) - self.centre, atoms, FAR),
-            "start": np.append(padded(np.log(self.shares), atoms, -np.inf), np.float32(np.log(rest))),
+            "start": padded(np.log(self.shares), atoms, 0.0),
+            "rest": np.float32(np.log(rest)),
         }
 
     def _moments(self) -> tuple[float, float]:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.files.arrays import offsets_of
 from nestcodec.files.columns import refuse_unknown_text_columns, typed_columns, without
-from nestcodec.files.options import ReadOptions, spelled
+from nestcodec.read_options import ReadOptions, spelled
 
 _SPACE = re.compile(r"\s*")
 _KINDS = {dict: "an object", list: "a list", str: "a text", bool: "a boolean", int: "a number", float: "a number"}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike
-from nestcodec.files.options import spelled
+from nestcodec.read_options import spelled
 
 TABLE_FORMATS = {
     ".parquet": "parquet",

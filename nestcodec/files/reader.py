@@ -23,7 +23,7 @@ from nestcodec.files.formats import (
     read_text,
     reading,
 )
-from nestcodec.files.options import ReadOptions
+from nestcodec.read_options import ReadOptions
 
 _MAGIC = {b"PAR1": "parquet", b"ARRO": "ipc"}
 

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +20,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.types import as_records, is_list, is_number, is_text, list_parts, valid_rows
 from nestcodec.streams import tables
+from nestcodec.training.processes import gathered
 
 MIN_TRAINING_RECORDS = 10
 SHARD_BYTES = 96 * 2**20
@@ -34,7 +36,8 @@ class Corpus:
     sample: pa.Array
     shards: Sequence[Callable[[], pa.Array]]
     validation: pa.Array
-    records: int  # in the shards
+    records: int  # in the shards, which hold this process's part of the data
+    total: int
     dictionaries: dict[FieldPath, pa.Array]
 
 
@@ -50,36 +53,47 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
         if len(known := dictionaries.get(path, values[:0])) < 100_000:
             dictionaries[path] = pa.concat_arrays([known, values]).unique()
 
-    parts = (as_records(table, schema, note_dictionary) for table in tables(dataset, schema.names))
+    part_of_data = jax.process_index(), jax.process_count()
+    parts = (as_records(table, schema, note_dictionary) for table in tables(dataset, schema.names, part_of_data))
     first: list[pa.Array] = []
-    while sum(part.nbytes for part in first) <= SHARD_BYTES and (part := next(parts, None)) is not None:
+    while sum(held.nbytes for held in first) <= SHARD_BYTES and (part := next(parts, None)) is not None:
         first.append(part)
     with tempfile.TemporaryDirectory(prefix="nestcodec-") as folder:
-        read = sum(map(len, first))
-        if read == total:
-            whole = pa.concat_arrays(first)
-            shards, extras = [lambda: whole], []
+        own, extras = sum(map(len, first)), []
+        if part is None:
+            sample = pa.concat_arrays(first)
+            shards: list[Callable[[], pa.Array]] = [lambda: sample]
         else:
-            count = min(math.ceil(sum(part.nbytes for part in first) / SHARD_BYTES * total / read), _MOST_SHARDS)
-            files = [Path(folder, f"{number}.arrow") for number in range(count)]
-            extras = [_deal(chain(first, parts), files, rng)]
-            shards = [partial(_read_shard, file) for file in files]
-        first.clear()
-        sample = shards[0]()
+            expected = sum(part.nbytes for part in first) * total / own / jax.process_count()
+            files = [Path(folder, f"{n}.arrow") for n in range(min(math.ceil(expected / SHARD_BYTES), _MOST_SHARDS))]
+            own, extremes = _deal(chain(_drained(first), parts), files, rng)
+            sample, extras, shards = _read_shard(files[0]), [extremes], [partial(_read_shard, file) for file in files]
         if validation is None:
             held = np.zeros(len(sample), bool)
             held[rng.permutation(len(sample))[: min(max(round(_HELD_OUT * len(sample)), 2), _MOST_HELD_OUT)]] = True
             checks, kept = sample.filter(held), sample.filter(~held)
-            shards[0], total = lambda: kept, total - len(checks)
+            shards[0], own = lambda: kept, own - len(checks)
         else:
-            extras.append(checks := as_records(validation, schema, note_dictionary))
-        yield Corpus(pa.concat_arrays([sample, *extras]) if extras else sample, shards, checks, total, dictionaries)
+            checks = as_records(validation[jax.process_index() :: jax.process_count()], schema, note_dictionary)
+            # Extremes alone, so that the model can score these records but learns nothing else from them.
+            extras.append(_extremes(checks))
+        dictionaries = {path: gathered(values).unique() for path, values in sorted(dictionaries.items())}
+        yield Corpus(gathered(pa.concat_arrays([sample, *extras])), shards, checks, own, total, dictionaries)
 
 
-def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Generator) -> pa.Array:
-    """Write each record to a random file, and give the extreme records of all but the first file."""
+def _drained(parts: list[pa.Array]) -> Iterator[pa.Array]:
+    while parts:
+        yield parts.pop(0)
+
+
+def _extremes(records: pa.Array) -> pa.Array:
+    return records.take(np.unique(np.fromiter(_extreme_rows(records), int)))
+
+
+def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Generator) -> tuple[int, pa.Array]:
+    """Write each record to a random file. Give their number, and the extreme records of all but the first file."""
     with ExitStack() as stack:
-        writers, extremes = [], None
+        writers, extremes, count = [], None, 0
         for part in parts:
             if extremes is None:
                 schema, extremes = pa.schema(part.type), part[:0]
@@ -89,9 +103,8 @@ def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Gener
             dealt, ends = part.take(np.argsort(shard, kind="stable")), np.cumsum(np.bincount(shard, minlength=len(files)))
             for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
                 writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
-            candidates = pa.concat_arrays([extremes, dealt[ends[0] :]])
-            extremes = candidates.take(np.unique(np.fromiter(_extreme_rows(candidates), int)))
-    return extremes
+            extremes, count = _extremes(pa.concat_arrays([extremes, dealt[ends[0] :]])), count + len(part)
+    return count, extremes
 
 
 def _read_shard(file: Path) -> pa.Array:

@@ -1,27 +1,108 @@
 """`fit`: from any table to a model."""
 
+import numbers
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jax
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
+from nestcodec.arguments import fresh_seed
 from nestcodec.codecs import Codec
 from nestcodec.codecs.fields import DecoderName
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset, as_table
+from nestcodec.files.atomic import check_destination
+from nestcodec.graph_check import Finding, check_graph
 from nestcodec.model import Model
 from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
 from nestcodec.schemas.infer import infer
+from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import open_corpus
-from nestcodec.training.loop import train
+from nestcodec.training.loop import Limits, Training
+from nestcodec.training.processes import agreed
 
 
-def fit(data, graph=None, others=None, seed=None, *, codec=None, codecs=None, drop=(), decoder=None, validation=None, max_epochs=None, max_seconds=None, progress=None):
+def fit(
+    data: Any,
+    graph: Any = None,
+    others: Others = None,
+    seed: int | None = None,
+    *,
+    codec: Codec | None = None,
+    codecs: Overrides = None,
+    drop: Iterable[Any] | str = (),
+    decoder: DecoderName | None = None,
+    validation: Any = None,
+    max_epochs: float | None = None,
+    max_seconds: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Model:
+    """Fit a model. Nothing has to be tuned.
+
+    Args:
+        data: an Arrow table or dataset, a pandas or polars frame, dictionaries, or a path.
+        graph, others, codecs, decoder: as for `from_schema`.
+        seed: makes the fit repeatable.
+        codec: a tree from `from_schema`, or composed by hand, in place of those four.
+        drop: paths of fields to leave out.
+        validation: records for early stopping, in place of a held-out tenth of the data.
+        max_epochs, max_seconds: limits on training, to which the schedule is shortened.
+        checkpoint: a file in which a long fit keeps its state. If it exists, the fit goes on from there to the
+            result of an unbroken run; at the end it is removed.
+        progress: whether to show a bar. By default, only on a terminal.
+    """
+    limits = Limits(_positive(max_epochs, "max_epochs"), _positive(max_seconds, "max_seconds"))
     dataset = as_dataset(data)
-    schema = without(dataset.schema, drop)
-    codec = codec or draft(schema, graph, others, codecs, decoder)
-    seed = seed or 0
-    with open_corpus(dataset, schema, None if validation is None else as_table(validation), seed) as corpus:
+    if not dataset.schema.names:
+        raise NestcodecError("The data is empty: it has no fields. Check that the right file or table was given.")
+    schema = without(dataset.schema, [drop] if isinstance(drop, str) else drop)
+    if codec is None:
+        codec = draft(schema, graph, others, codecs, decoder)
+    elif graph is not None or others or codecs or decoder:
+        raise NestcodecError("`codec` is a whole tree. Give `graph`, `others`, `codecs` and `decoder` to from_schema.")
+    else:
+        check_limits(schema)
+    held_out = None if validation is None else as_table(validation)
+    if held_out is not None and not held_out.num_rows:
+        raise NestcodecError("`validation` has no records. Give some, or None to hold out a tenth of the data.")
+    saved = None if checkpoint is None else _checkpoint(Path(checkpoint))
+    notes = saved and saved.notes()
+    seed = agreed(notes["seed"] if notes and seed is None else fresh_seed(seed))
+    with open_corpus(dataset, schema, held_out, seed) as corpus:
         root = infer(codec, schema, corpus.sample, corpus.dictionaries)
-        params, history = train(root, corpus, seed, max_epochs, max_seconds, progress)
-    return Model(schema, root, params, history, [])
+        findings = _check_graph(root.codec, corpus.sample)
+        params, history = Training(root, corpus, seed, limits).run(saved, progress)
+    if saved is not None:
+        saved.path.unlink(missing_ok=True)
+    return Model(schema, root, params, history, findings)
+
+
+def _positive(limit: float | None, name: str) -> float | None:
+    if limit is not None and not (isinstance(limit, numbers.Real) and limit > 0):
+        raise NestcodecError(f"`{name}` must be a positive number, or None for no limit, not {limit!r}.")
+    return limit
+
+
+def _checkpoint(path: Path) -> Checkpoint:
+    """Each process has read its own records up to its own place, so each keeps its own file."""
+    path = path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_count() > 1 else path
+    check_destination(path)
+    return Checkpoint(path)
+
+
+def _check_graph(codec: Codec, records: pa.Array) -> list[Finding]:
+    parents = {
+        path: {name: causes for name, causes in struct.parents.items() if name not in struct.sinks}
+        for path, struct in causal_structs(codec).items()
+    }
+    with threadpool_limits(1):
+        findings = check_graph(pa.Table.from_struct_array(records), parents) if parents else []
+    if gross := [finding for finding in findings if finding.gross]:
+        more = f" `model.findings` lists all {len(findings)} findings (`nestcodec info`)." if len(findings) > 1 else ""
+        warn(f"The data contradicts the graph, so causal answers may be wrong: {gross[0]}{more}")
+    return findings

@@ -1,0 +1,114 @@
+"""Options that several commands share."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nestcodec.errors import NestcodecError
+from nestcodec.read_options import ReadOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+Command = Callable[..., Any]
+INPUT = click.Path(exists=True, path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+model_argument = click.argument("model_file", metavar="MODEL", type=FILE)
+seed_option = click.option("--seed", type=click.IntRange(min=0), help="Makes the result repeatable.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def output_option(what: str = "The file to write. Its suffix gives the format.") -> Command:
+    return click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help=what)
+
+
+def do_option(name: str = "do", required: bool = False) -> Command:
+    description = "Set a field, or shift it with += or -=. Repeat for more fields."
+    return click.option(f"--{name}", multiple=True, required=required, metavar="FIELD=VALUE", help=description)
+
+
+def _with_options(command: Command, options: Iterable[Command]) -> Command:
+    return functools.reduce(lambda decorated, option: option(decorated), reversed(list(options)), command)
+
+
+def reading_options(command: Command) -> Command:
+    """Add a flag for each field of `ReadOptions`, and pass them on together as `reading`."""
+    fields = dataclasses.fields(ReadOptions)
+
+    @functools.wraps(command)
+    def collect(**given: Any) -> Any:
+        reading = {field.name: value for field in fields if (value := given.pop(field.name)) not in (None, ())}
+        return command(reading=reading, **given)
+
+    return _with_options(
+        collect,
+        (
+            click.option(
+                f"--{field.name.replace('_', '-')}",
+                type=click.Choice(field.metadata["choices"]) if field.metadata["choices"] else field.metadata["type"],
+                multiple=field.metadata["multiple"],
+                help=field.metadata["help"],
+            )
+            for field in fields
+        ),
+    )
+
+
+def pair(text: str, option: str) -> tuple[str, str]:
+    name, sign, value = text.rpartition("=")
+    if not sign:
+        raise NestcodecError(f"{option} takes NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def fitting_options(command: Command) -> Command:
+    """Add the flags that describe a model, and pass them on together as `fitting`: keywords for `fit`."""
+
+    @functools.wraps(command)
+    def collect(others: tuple[str, ...], codec: tuple[str, ...], **given: Any) -> Any:
+        fitting = {name: given.pop(name) for name in ("graph", "drop", "decoder", "max_epochs", "max_seconds")}
+        by_path = len(others) > 1 or any("=" in text for text in others)
+        fitting["others"] = dict(pair(text, "--others") for text in others) if by_path else next(iter(others), None)
+        return command(fitting=fitting | {"codecs": dict(pair(text, "--codec") for text in codec)}, **given)
+
+    positive = click.FloatRange(min=0, min_open=True)
+    options = [
+        click.option("--graph", type=FILE, help="The causal graph: a DOT, GML or edge-list CSV file."),
+        click.option(
+            "--others", multiple=True, metavar="[FIELD=]causes|effects", help="The role of fields the graph leaves out."
+        ),
+        click.option("--codec", multiple=True, metavar="FIELD=KIND", help="Model as number, category, text or key."),
+        click.option("--drop", multiple=True, metavar="FIELD", help="Leave a field out."),
+        click.option("--decoder", type=click.Choice(["edges", "pooled", "attention"]), help="The structs' network."),
+        click.option("--max-epochs", type=positive, help="Train for no more epochs than this."),
+        click.option("--max-seconds", type=positive, help="Train for about this long at most."),
+    ]
+    return _with_options(collect, options)
+
+
+def check_output(output: Path, *inputs: Path | None, schema: "pa.Schema | None" = None) -> None:
+    """Fail before a long job, not after it."""
+    from nestcodec.files import check_writable, refuse_overwriting_inputs
+
+    refuse_overwriting_inputs(output, inputs)
+    check_writable(output, schema)
+
+
+def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds.Dataset":
+    """Open records of a model. A column that the model holds as text stays text, however it looks in this file."""
+    from nestcodec.files import scan
+    from nestcodec.schemas.types import is_text, plain
+
+    dataset = scan(path, **reading)
+    misread = [
+        field.name
+        for field in dataset.schema
+        if field.name in schema.names and is_text(plain(schema.field(field.name).type)) and not is_text(plain(field.type))
+    ]
+    return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset

@@ -1,0 +1,164 @@
+"""Commands on tables alone: joining and splitting related tables, and judging synthetic ones."""
+
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+import nestcodec as nc
+from nestcodec.cli import options
+from nestcodec.cli.options import FILE, INPUT
+from nestcodec.errors import NestcodecError, suggestion
+
+_holdout_option = click.option("--holdout", type=INPUT, help="Real records that the model never saw, as a yardstick.")
+_target_option = click.option("--target", help="A field to predict, to measure the synthetic records' utility.")
+
+
+def _table_name(path: Path) -> str:
+    return path.name.split(".")[0]
+
+
+@click.command()
+@click.argument("parent", type=INPUT)
+@click.option("--key", required=True, help="The parent's key column.")
+@click.option(
+    "--child",
+    "children",
+    type=(INPUT, str),
+    multiple=True,
+    required=True,
+    metavar="FILE FOREIGN_KEY",
+    help="A child table, named after its file, and its column that holds the parent's key.",
+)
+@click.option("--order-by", multiple=True, metavar="TABLE=COLUMN", help="Sort a child's lists. Repeat for ties.")
+@click.option("--under", multiple=True, metavar="TABLE=OTHER.KEY", help="Put a child under another child, by its key.")
+@click.option("--drop-orphans", is_flag=True, help="Leave out rows that have no parent, with a warning.")
+@options.output_option("The Parquet or Arrow file to write.")
+@options.reading_options
+def nest(
+    parent: Path,
+    key: str,
+    children: tuple[tuple[Path, str], ...],
+    order_by: tuple[str, ...],
+    under: tuple[str, ...],
+    drop_orphans: bool,
+    output: Path,
+    reading: dict[str, Any],
+) -> None:
+    """Join related tables into nested records.
+
+    \b
+        nestcodec nest players.csv --key id --child batting.csv players_id --order-by batting=year -o players.parquet
+        nestcodec nest users.csv --key id --child orders.csv user_id --child lines.csv order_id \\
+            --under lines=orders.id -o users.parquet
+    """
+    options.check_output(output, parent, *(path for path, _ in children))
+    files = {_table_name(path): (path, foreign_key) for path, foreign_key in children}
+    if len(files) < len(children):
+        raise NestcodecError("Two child files have the same name. Rename one.")
+    orders = [options.pair(text, "--order-by") for text in order_by]
+    above = {name: place.partition(".")[::2] for name, place in (options.pair(text, "--under") for text in under)}
+    for name in [*dict(orders), *above, *(table for table, _ in above.values())]:
+        if name not in files:
+            raise NestcodecError(f"No --child is named {name!r}. {suggestion(name, files)}")
+    placed = set()
+
+    def children_of(table: str | None) -> dict[str, nc.Child]:
+        found = {}
+        for name, (path, foreign_key) in files.items():
+            if above.get(name, (None,))[0] == table:
+                placed.add(name)
+                own_key = next((column for other, column in above.values() if other == name), None)
+                order = [column for other, column in orders if other == name]
+                found[name] = nc.Child(nc.read(path, **reading), foreign_key, order, own_key, children_of(name))
+        return found
+
+    tree = children_of(None)
+    if circular := files.keys() - placed:
+        raise NestcodecError(f"--under puts {', '.join(sorted(circular))} under each other. Put one under the parent.")
+    records = nc.nest(nc.read(parent, **reading), tree, key=key, name=_table_name(parent), drop_orphans=drop_orphans)
+    nc.write(records, output)
+
+
+@click.command()
+@click.argument("records", type=INPUT)
+@options.output_option("The folder to write, with a file for each table.")
+@click.option("--format", "suffix", default="csv", show_default=True, help="The files' suffix, such as parquet.")
+@options.reading_options
+def unnest(records: Path, output: Path, suffix: str, reading: dict[str, Any]) -> None:
+    """Split nested records into related tables with fresh keys.
+
+    \b
+        nestcodec unnest synthetic.parquet -o synthetic
+    """
+    # Names come from the data, so they are escaped to stay inside the folder.
+    tables = nc.unnest(nc.read(records, **reading))
+    files = {output / f"{quote(name, safe=' ')}.{suffix.lstrip('.')}": table for name, table in tables.items()}
+    try:
+        output.mkdir(exist_ok=True)
+    except OSError as error:
+        raise NestcodecError(f"Cannot make the folder {output}: {error.strerror}. Choose another place.") from None
+    for file, table in files.items():
+        # These are the very names that the real tables have.
+        if file.exists():
+            raise NestcodecError(f"{file} exists already, and may be a real table. Remove it, or choose another folder.")
+        options.check_output(file, records, schema=table.schema)
+    for file, table in files.items():
+        nc.write(table, file)
+        click.echo(file)
+
+
+@click.command()
+@click.argument("real", type=INPUT)
+@click.argument("synthetic", type=INPUT)
+@_holdout_option
+@_target_option
+@options.json_option
+@options.reading_options
+def evaluate(
+    real: Path, synthetic: Path, holdout: Path | None, target: str | None, as_json: bool, reading: dict[str, Any]
+) -> None:
+    """Print how faithful, useful and original synthetic records are. Needs the extra `report`.
+
+    \b
+        nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
+    """
+    result = nc.evaluate(*(path and nc.read(path, **reading) for path in (real, synthetic, holdout)), target=target)  # type: ignore[misc]
+    click.echo(json.dumps(result.scores()) if as_json else result)
+
+
+@click.command()
+@click.argument("real", type=INPUT)
+@click.argument("synthetic", type=INPUT)
+@options.output_option("The HTML file to write.")
+@_holdout_option
+@_target_option
+@click.option("--model", "model_file", type=FILE, help="Add the model's tree, training curve and graph.")
+@click.option("--treatment", help="With --model and --outcome, add response curves.")
+@click.option("--outcome", help="The field whose response to plot.")
+@options.reading_options
+def report(
+    real: Path,
+    synthetic: Path,
+    output: Path,
+    holdout: Path | None,
+    model_file: Path | None,
+    reading: dict[str, Any],
+    **fields: Any,
+) -> None:
+    """Write one self-contained page that compares synthetic records with real ones. Needs the extra `report`.
+
+    \b
+        nestcodec report train.csv synthetic.csv --holdout test.csv --model people.model -o report.html
+    """
+    from nestcodec.files import refuse_overwriting_inputs
+    from nestcodec.report import write_report
+
+    refuse_overwriting_inputs(output, [real, synthetic, holdout, model_file])
+    first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
+    click.echo(write_report(first, second, output, third, model=model_file and nc.load(model_file), **fields).verdict)
+
+
+COMMANDS = (nest, unnest, evaluate, report)

@@ -1,0 +1,78 @@
+"""Confidence intervals for effects, by refitting on resampled records."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+from tqdm.auto import tqdm
+
+from nestcodec.arguments import fresh_seed, whole_number
+from nestcodec.errors import NestcodecError, NestcodecWarning
+from nestcodec.files import as_table
+from nestcodec.model import Do
+from nestcodec.schemas.types import as_records
+from nestcodec.training.corpus import Corpus
+from nestcodec.training.fit import fit
+from nestcodec.training.loop import Limits, Training
+
+_SIMULATED = 20_000  # records an arm in each refit; their noise only widens the interval a little
+
+
+@dataclass(frozen=True)
+class Interval:
+    """`value` ± t × `standard_error`, where the error is the spread of the refits' `estimates`."""
+
+    value: float
+    low: float
+    high: float
+    level: float
+    standard_error: float
+    estimates: list[float]
+
+    def __str__(self) -> str:
+        return (
+            f"effect: {self.value:.5g} ({100 * self.level:g}% confidence interval {self.low:.5g} to {self.high:.5g}, "
+            f"from {len(self.estimates)} refits)"
+        )
+
+
+def confidence_interval(
+    data: Any,
+    outcome: Any,
+    do: Do,
+    versus: Do | None,
+    graph: Any = None,
+    others: Any = None,
+    records: Any = None,
+    refits: int = 20,
+    level: float = 0.95,
+    seed: int | None = None,
+    **fitting: Any,
+) -> Interval:
+    """Fit a model, and give `Model.effect` with a bootstrap interval.
+
+    It covers the chance in which records were observed and in training, but not a wrong graph. Each refit draws the
+    records with replacement and stops early on those that it did not draw. `fitting` goes to `fit`.
+    """
+    refits, seed, table = whole_number(refits, "refits", least=2), fresh_seed(seed), as_table(data)
+    if not 0 < level < 1:
+        raise NestcodecError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
+    group = None if records is None else as_table(records)
+    model = fit(table, graph, others, seed, **fitting)
+    value = model.effect(outcome, do, versus, group, seed).value
+    everyone, rng, estimates = as_records(table, model.schema), np.random.default_rng(seed), []
+    limits = Limits(fitting.get("max_epochs"), fitting.get("max_seconds"))
+    hidden = None if fitting.get("progress") is None else not fitting["progress"]
+    for refit_seed in tqdm(rng.integers(2**63, size=refits).tolist(), "Refitting", disable=hidden, leave=False):
+        drawn = rng.integers(len(everyone), size=len(everyone))
+        left_out = np.setdiff1d(np.arange(len(everyone)), drawn)
+        resampled, held_out = everyone.take(drawn), everyone.take(rng.permutation(left_out)[: max(len(drawn) // 10, 2)])
+        corpus = Corpus(everyone, [lambda part=resampled: part], held_out or everyone, len(drawn), len(drawn), {})  # type: ignore[misc]
+        params, _ = Training(model.adapter, corpus, refit_seed, limits).run(None, progress=False)
+        with warnings.catch_warnings(action="ignore", category=NestcodecWarning):  # the first fit has given them
+            estimates.append(replace(model, params=params).effect(outcome, do, versus, group, seed, _SIMULATED).value)
+    error = float(np.std(estimates, ddof=1))
+    reach = float(stdtrit(refits - 1, (1 + level) / 2)) * error
+    return Interval(value, value - reach, value + reach, level, error, estimates)

@@ -1,0 +1,61 @@
+"""Batches for the devices of one process, in an order that depends on the seed and the position alone."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from nestcodec.batches import Batch, batch, capacities_for, cut, record_sizes
+from nestcodec.codecs.values import Tree
+from nestcodec.schemas.labelled import TextAdapter
+from nestcodec.schemas.nested import StructAdapter
+from nestcodec.training.corpus import Corpus
+from nestcodec.training.optimiser import T
+
+_ROWS = 256  # in a step, at the fullest level of the records
+_ROWS_WITH_LISTS = 512  # items of one list are alike, so a step needs more of them
+
+
+class Position(NamedTuple):
+    """How far training has read: whole shards, over all epochs, and batches of the next."""
+
+    shards: int = 0
+    batches: int = 0
+
+
+class Feed:
+    def __init__(self, root: StructAdapter, corpus: Corpus, seed: int) -> None:
+        self._root, self._corpus, self._seed = root, corpus, [seed, jax.process_index()]
+        self._devices, rng = jax.local_device_count(), np.random.default_rng(self._seed)
+        first = root.encode(corpus.shards[0](), rng)
+        thinned = any(isinstance(adapter, TextAdapter) and adapter.share < 1 for adapter in root.walk())
+        self._only_shard = first if len(corpus.shards) == 1 and not thinned else None
+        sizes = record_sizes(first)
+        fullest = sizes.mean(axis=0).max() * corpus.records * jax.process_count()
+        rows = T("B", _ROWS if sizes.shape[1] == 1 else _ROWS_WITH_LISTS)
+        # Small data still gets several steps an epoch, and large data gets the speed of larger batches.
+        rows = min(max(fullest / 8, 32), rows) * np.clip(2 ** np.floor(np.log2(fullest / 2e5) / 2), 1, 4)
+        self._capacities = capacities_for(sizes, max(int(rows) // jax.device_count(), 8))
+        sample = rng.permutation(len(sizes))[:50_000]
+        self.records_a_step = len(sample) / np.ceil(len(list(cut(sizes, sample, self._capacities))) / self._devices)
+        self.validation = list(self._batches(root.encode(corpus.validation, rng), np.arange(len(corpus.validation))))
+
+    def _batches(self, value: Tree, order: np.ndarray, skip: int = 0) -> Iterator[Batch]:
+        runs = islice(cut(record_sizes(value), order, self._capacities), skip * self._devices, None)
+        while step := list(islice(runs, self._devices)):
+            shape = np.max([capacities for _, capacities in step], axis=0)
+            parts = [batch(value, rows, shape) for rows in [rows for rows, _ in step] + [order[:0]] * (self._devices - len(step))]
+            yield parts[0] if self._devices == 1 else jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
+
+    def after(self, position: Position) -> Iterator[tuple[Position, Batch]]:
+        """Give batches without end, each with the position that follows it."""
+        shards, skip = self._corpus.shards, position.batches
+        for visit in count(position.shards):
+            rng = np.random.default_rng([*self._seed, visit])
+            value = self._only_shard or self._root.encode(shards[visit % len(shards)](), rng)
+            order = rng.permutation(len(record_sizes(value)))
+            for number, next_batch in enumerate(self._batches(value, order, skip), skip + 1):
+                yield Position(visit, number), next_batch
+            skip = 0
