@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from nestcodec.model import Model
     from nestcodec.queries.values import PerRecord, Range, Shift
     from nestcodec.related import Child, nest, unnest
-    from nestcodec.schemas.build import from_schema
     from nestcodec.storage import load
     from nestcodec.training.fit import fit
+    from nestcodec.trees import from_schema
 
 # Names are imported on first use, so that `nestcodec --help` does not wait for JAX.
 _HOMES = {
@@ -41,7 +41,7 @@ _HOMES = {
     "model": "Model",
     "queries.values": "PerRecord Range Shift",
     "related": "Child nest unnest",
-    "schemas.build": "from_schema",
+    "trees": "from_schema",
     "storage": "load",
     "training.fit": "fit",
 }

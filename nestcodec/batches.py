@@ -51,7 +51,9 @@ def capacities_for(sizes: np.ndarray, rows: int) -> np.ndarray:
     mean, spread = sizes.mean(axis=0), sizes.std(axis=0)
     records = max(rows / mean.max(), 1.0)
     # The fullest level ends a batch. The others get some slack, so that they seldom do.
-    wanted = records * mean + (mean < mean.max()) * (2 * records**0.5 * np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2))
+    wanted = records * mean + (mean < mean.max()) * (
+        2 * records**0.5 * np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2)
+    )
     longest = sizes.max(axis=0)
     wanted = np.maximum(wanted, np.where(longest <= 2 * rows, longest, 0))
     return np.maximum(8 * np.ceil(wanted / 8), 8).astype(int)

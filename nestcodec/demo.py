@@ -27,7 +27,8 @@ def run(folder: Path | None = None) -> str:
     effects = {
         "naive": _mean_score(patients, True) - _mean_score(patients, False),
         "estimated": model.effect("visits.score", _ALWAYS, _NEVER, seed=0, n=50_000).value,
-        "true": _mean_score(clinic.sample(100_000, _ALWAYS, 1), True) - _mean_score(clinic.sample(100_000, _NEVER, 1), False),
+        "true": _mean_score(clinic.sample(100_000, _ALWAYS, 1), True)
+        - _mean_score(clinic.sample(100_000, _NEVER, 1), False),
     }
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
-from tqdm.auto import tqdm
 
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.errors import NestcodecError, NestcodecWarning
@@ -15,7 +14,8 @@ from nestcodec.model import Do
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import Corpus
 from nestcodec.training.fit import fit
-from nestcodec.training.loop import Limits, Training
+from nestcodec.training.loop import Training, progress_bar
+from nestcodec.training.schedule import Limits
 
 _SIMULATED = 20_000  # records an arm in each refit; their noise only widens the interval a little
 
@@ -64,8 +64,9 @@ def confidence_interval(
     value = model.effect(outcome, do, versus, group, seed).value
     everyone, rng, estimates = as_records(table, model.schema), np.random.default_rng(seed), []
     limits = Limits(fitting.get("max_epochs"), fitting.get("max_seconds"))
-    hidden = None if fitting.get("progress") is None else not fitting["progress"]
-    for refit_seed in tqdm(rng.integers(2**63, size=refits).tolist(), "Refitting", disable=hidden, leave=False):
+    for refit_seed in progress_bar(
+        fitting.get("progress"), iterable=rng.integers(2**63, size=refits).tolist(), desc="Refitting"
+    ):
         drawn = rng.integers(len(everyone), size=len(everyone))
         left_out = np.setdiff1d(np.arange(len(everyone)), drawn)
         resampled, held_out = everyone.take(drawn), everyone.take(rng.permutation(left_out)[: max(len(drawn) // 10, 2)])

@@ -2,19 +2,17 @@
 
 import html
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import networkx as nx
-import numpy as np
 import pyarrow as pa
 
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs import Codec
 from nestcodec.codecs.protocol import Params
-from nestcodec.codecs_causal.graph import dotted
 from nestcodec.history import History
 from nestcodec.network import Network
 from nestcodec.queries.answers import Answers
@@ -82,7 +80,9 @@ class Model:
         """
         return self.counterfactual_batches(records, do, seed, draws).read_all()
 
-    def counterfactual_batches(self, records: Any, do: Do, seed: int | None = None, draws: int = 1) -> pa.RecordBatchReader:
+    def counterfactual_batches(
+        self, records: Any, do: Do, seed: int | None = None, draws: int = 1
+    ) -> pa.RecordBatchReader:
         """Stream `counterfactual`."""
         return self._answers.counterfactual(records, do, fresh_seed(seed), whole_number(draws, "draws", least=1))
 
@@ -107,7 +107,9 @@ class Model:
         """
         return self.impute_batches(records, fields, seed).read_all()
 
-    def impute_batches(self, records: Any, fields: Iterable[Any] | str, seed: int | None = None) -> pa.RecordBatchReader:
+    def impute_batches(
+        self, records: Any, fields: Iterable[Any] | str, seed: int | None = None
+    ) -> pa.RecordBatchReader:
         """Stream `impute`."""
         return self._answers.impute(records, [fields] if isinstance(fields, str) else list(fields), fresh_seed(seed))
 
@@ -132,7 +134,9 @@ class Model:
     def describe(self, findings: int = 5) -> str:
         """Give the training summary, the tree, and the strongest of the graph check's findings."""
         history = self.history
-        summary = f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs ({history.stopped_by})"
+        summary = (
+            f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs ({history.stopped_by})"
+        )
         return "\n".join([summary, repr(self.codec), *(f"Graph check: {found}" for found in self.findings[:findings])])
 
     def __repr__(self) -> str:

@@ -20,7 +20,10 @@ _CODECS_KEPT_COMPILED = 4
 
 def initial_params(codec: Codec, seed: int) -> Params:
     rng = np.random.default_rng(seed)
-    return {"condition": np.zeros((1, _ROOT_CONDITION), np.float32), "codec": codec.init(rng, Socket(_ROOT_CONDITION, False))}
+    return {
+        "condition": np.zeros((1, _ROOT_CONDITION), np.float32),
+        "codec": codec.init(rng, Socket(_ROOT_CONDITION, False)),
+    }
 
 
 def is_fixed(path: tuple[Any, ...]) -> bool:

@@ -130,7 +130,9 @@ def _weight_name(path: tuple[Any, ...]) -> str:
 
 def named_weights(params: Params) -> dict[str, np.ndarray]:
     """Give what training learned. The fixed tables are made again from the tree."""
-    return {_weight_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(params) if not is_fixed(path)}
+    return {
+        _weight_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(params) if not is_fixed(path)
+    }
 
 
 def _checksum(description: str, tensors: Mapping[str, np.ndarray]) -> str:
@@ -145,7 +147,9 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     parts = writer.write([model.schema, model.adapter, model.history, list(model.findings)])
     description = json.dumps({"objects": writer.objects, "model": parts})
     # safetensors silently corrupts arrays that are not contiguous.
-    tensors = {name: np.array(array, order="C") for name, array in (writer.tensors | named_weights(model.params)).items()}
+    tensors = {
+        name: np.array(array, order="C") for name, array in (writer.tensors | named_weights(model.params)).items()
+    }
     header = {"nestcodec": str(FORMAT_VERSION), "description": description, "sha256": _checksum(description, tensors)}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, header))
@@ -180,7 +184,9 @@ def load(path: str | os.PathLike[str], codecs: Iterable[type] = ()) -> Model:
     def restore(place: tuple[Any, ...], start: Any) -> Any:
         saved = start if is_fixed(place) else tensors.get(_weight_name(place))
         if saved is None or (saved.shape, saved.dtype) != (start.shape, start.dtype):
-            raise NestcodecError(f"{name} has no {_weight_name(place)} of shape {start.shape}. Has one of its codecs changed?")
+            raise NestcodecError(
+                f"{name} has no {_weight_name(place)} of shape {start.shape}. Has one of its codecs changed?"
+            )
         return saved
 
     return Model(schema, adapter, jax.tree.map_with_path(restore, initial_params(adapter.codec, 0)), history, findings)

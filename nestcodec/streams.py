@@ -22,7 +22,9 @@ def tables(dataset: ds.Dataset, columns: Sequence[str], part: tuple[int, int] = 
     ]
     shared = len(pieces) < _PIECES_WORTH_SPLITTING * parts
     # Arrow's own scanner reads ahead without bound when its consumer is slow, so pieces are opened one by one.
-    batches = (batch for piece in (pieces if shared else pieces[index::parts]) for batch in _read(piece, dataset, columns))
+    batches = (
+        batch for piece in (pieces if shared else pieces[index::parts]) for batch in _read(piece, dataset, columns)
+    )
     return (table[index::parts] if shared and parts > 1 else table for table in _joined(batches))
 
 

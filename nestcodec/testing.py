@@ -41,7 +41,11 @@ class Specimen:
     def jittered(self, params: Params, size: float) -> Params:
         def jitter(path: tuple[Any, ...], leaf: Array) -> Array:
             step = size / max(np.shape(leaf)[-1:], default=1) ** 0.5 if np.size(leaf) else 0.0
-            return leaf if is_fixed(path) else np.asarray(leaf + step * self.rng.standard_normal(np.shape(leaf)), np.float32)
+            return (
+                leaf
+                if is_fixed(path)
+                else np.asarray(leaf + step * self.rng.standard_normal(np.shape(leaf)), np.float32)
+            )
 
         return jax.tree.map_with_path(jitter, params)
 
@@ -189,7 +193,9 @@ LAWS = (
 )
 
 
-def check_codec(codec: Codec, seed: int = 0, rows: int = 4096, laws: Iterable[Callable[[Specimen], None]] = LAWS) -> None:
+def check_codec(
+    codec: Codec, seed: int = 0, rows: int = 4096, laws: Iterable[Callable[[Specimen], None]] = LAWS
+) -> None:
     """Raise `AssertionError`, naming the law, if the codec breaks one. It needs no data and no training."""
     specimen = Specimen(codec, seed, rows)
     for law in laws:

@@ -1,6 +1,12 @@
 from pathlib import Path
 
+import jax
 import pytest
+
+import nestcodec as nc
+from nestcodec.examples import clinic, loan
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +15,13 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data folder is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def loan_model():
+    return nc.fit(loan.sample(5000, seed=0), graph=loan.graph, seed=0)
+
+
+@pytest.fixture(scope="session")
+def clinic_model():
+    return nc.fit(clinic.sample(10_000, seed=0), graph=clinic.graph, seed=0)

@@ -32,7 +32,12 @@ def write_with_progress(reader: "pa.RecordBatchReader", output: Path, total: int
 @options.seed_option
 @options.reading_options
 def fit(
-    data: Path, output: Path, validation: Path | None, seed: int | None, fitting: dict[str, Any], reading: dict[str, Any]
+    data: Path,
+    output: Path,
+    validation: Path | None,
+    seed: int | None,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
 ) -> None:
     """Fit a model to a table.
 
@@ -137,7 +142,9 @@ def log_prob(model_file: Path, records: Path, output: Path, by_field: bool, read
 
 
 @click.command()
-@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the data, graph and model.")
+@click.option(
+    "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the data, graph and model."
+)
 def demo(save: Path | None) -> None:
     """Estimate a treatment's effect on simulated patients, whose truth is known.
 

@@ -109,6 +109,8 @@ def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds
     misread = [
         field.name
         for field in dataset.schema
-        if field.name in schema.names and is_text(plain(schema.field(field.name).type)) and not is_text(plain(field.type))
+        if field.name in schema.names
+        and is_text(plain(schema.field(field.name).type))
+        and not is_text(plain(field.type))
     ]
     return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset

@@ -103,7 +103,9 @@ def unnest(records: Path, output: Path, suffix: str, reading: dict[str, Any]) ->
     for file, table in files.items():
         # These are the very names that the real tables have.
         if file.exists():
-            raise NestcodecError(f"{file} exists already, and may be a real table. Remove it, or choose another folder.")
+            raise NestcodecError(
+                f"{file} exists already, and may be a real table. Remove it, or choose another folder."
+            )
         options.check_output(file, records, schema=table.schema)
     for file, table in files.items():
         nc.write(table, file)

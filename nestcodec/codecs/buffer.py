@@ -35,7 +35,9 @@ class Buffer(NamedTuple):
         full = self.full | (self.count + needed > space)
         for items in inner:
             full |= items.full
-        rows = jax.tree.map(lambda to, new: jax.lax.dynamic_update_slice_in_dim(to, new, self.count, 0), self.rows, block)
+        rows = jax.tree.map(
+            lambda to, new: jax.lax.dynamic_update_slice_in_dim(to, new, self.count, 0), self.rows, block
+        )
         return Buffer(rows, self.count + count, tuple(inner), full)
 
     def contents(self) -> Tree:

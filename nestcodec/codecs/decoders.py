@@ -147,7 +147,9 @@ class AttentionDecoder(hk.Module):
         return stream
 
     def __call__(self, c: Array, embeddings: Array) -> Array:
-        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents).transpose(1, 2, 0)
+        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents).transpose(
+            1, 2, 0
+        )
 
     def start(self, c: Array) -> Tree:
         return self.wiring.start(c)

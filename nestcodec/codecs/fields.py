@@ -11,7 +11,6 @@ from functools import cache, cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-import os
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -70,8 +69,8 @@ class FieldsCodec(Codec):
     fields: Mapping[str, Codec]
     _: KW_ONLY
     decoder: DecoderName | None = None
-    width: int = field(default_factory=lambda: int(os.environ.get("W", 32)))
-    layers: int = field(default_factory=lambda: int(os.environ.get("L", 2)))
+    width: int = 32
+    layers: int = 3
     links: Mapping[str, str] = field(default_factory=dict)
     sinks: Sequence[str] = ()
     composite = True
@@ -145,7 +144,9 @@ class FieldsCodec(Codec):
     def blank(self, rows: int, room: int = 1) -> Tree:
         def blank(group: Group) -> Tree:
             value = group.codec.blank(rows, room)
-            return jax.tree.map(lambda a: jnp.repeat(a[:, None], len(group.names), 1), value) if group.stacked else value
+            return (
+                jax.tree.map(lambda a: jnp.repeat(a[:, None], len(group.names), 1), value) if group.stacked else value
+            )
 
         return tuple(map(blank, self.groups))
 
@@ -168,7 +169,7 @@ class FieldsCodec(Codec):
 
     @property
     def _summary(self) -> Network:
-        return Network(Summary, self._joined_size, self.embedding_size, self.width // 2)
+        return Network(Summary, self._joined_size, self.embedding_size, self.width)
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         def init_group(group: Group) -> Params:
@@ -176,7 +177,10 @@ class FieldsCodec(Codec):
             inner = Socket(size, socket.embedded or self._has_children(group))
             return group.pack([self.fields[name].init(rng, inner) for name in group.names], axis=0)
 
-        params = {"groups": list(map(init_group, self.groups)), "decoder": self._decoder(socket.condition_size).init(rng)}
+        params = {
+            "groups": list(map(init_group, self.groups)),
+            "decoder": self._decoder(socket.condition_size).init(rng),
+        }
         return params | ({"summary": self._summary.init(rng)} if socket.embedded else {})
 
     def _summarise(self, params: Params, embeddings: Sequence[Array]) -> Array:
@@ -187,12 +191,16 @@ class FieldsCodec(Codec):
     def _link(self, x: Tree) -> Tree:
         """Give each linked field its sibling's value."""
         rows = count_rows(x)
-        levels = [_level(part, (rows, len(g.names)) if g.stacked else (rows,)) for g, part in zip(self.groups, x, strict=True)]
+        levels = [
+            _level(part, (rows, len(g.names)) if g.stacked else (rows,)) for g, part in zip(self.groups, x, strict=True)
+        ]
         joined = jax.tree.map(lambda *parts: jnp.concatenate([part.reshape(rows, -1) for part in parts], 1), *levels)
 
         def link(group: Group, part: Tree) -> Tree:
             nodes = self._linked_nodes[self._span(group)]
-            sibling = Anchor(joined.coarse[:, nodes], joined.fine[:, nodes], joined.known[:, nodes] & (nodes >= 0)[None])
+            sibling = Anchor(
+                joined.coarse[:, nodes], joined.fine[:, nodes], joined.known[:, nodes] & (nodes >= 0)[None]
+            )
             sibling = sibling if group.stacked else Anchor(*(column[:, 0] for column in sibling))
             return anchored(part, sibling, "sibling") if (nodes >= 0).any() else part
 
@@ -267,7 +275,9 @@ class _Sampler:
         joined = [p[0] if len(p) == 1 else jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *p) for p in pieces]
         values, sources, embeddings = zip(*joined, strict=True)
         flat = [e.reshape(rows, int(np.prod(e.shape[1:]))) for e in embeddings]
-        return Draw(values, sources if self.plan.copies else None, struct._summarise(self.params, flat), progress.report)
+        return Draw(
+            values, sources if self.plan.copies else None, struct._summarise(self.params, flat), progress.report
+        )
 
     def _draw(self, progress: Progress, number: int, member: Array, node: Array, condition: Array) -> Draw:
         group = self.struct.groups[number]

@@ -111,7 +111,9 @@ class LeafCodec(Codec):
             ranged = is_action(order.action, Action.BETWEEN)
             inside, log_weight = self.draw_between(params, noise, d, option(0), option(1))
             x = select(ranged, inside, x)
-            report = report.merge(Report.quiet(rows)._replace(log_weight=log_weight, credence=jnp.exp(log_weight)), ranged)
+            report = report.merge(
+                Report.quiet(rows)._replace(log_weight=log_weight, credence=jnp.exp(log_weight)), ranged
+            )
         return x, source, report
 
 

@@ -141,7 +141,9 @@ class ListCodec(Codec):
         return params
 
     def _empty(self, rows: int) -> Past:
-        return Past(jnp.zeros(rows, jnp.int32), jnp.zeros((rows, self.item.embedding_size)), jnp.zeros((rows, self.width)))
+        return Past(
+            jnp.zeros(rows, jnp.int32), jnp.zeros((rows, self.item.embedding_size)), jnp.zeros((rows, self.width))
+        )
 
     def _another(self, params: Params, c: Array, past: Past) -> Flag:
         inputs = jnp.concatenate([c, past.vector()], axis=1)
@@ -245,7 +247,9 @@ class ListCodec(Codec):
             block = (draw.value, draw.source, lanes.owner, lanes.past.count - 1)
             buffer = buffer.append(compact(block, jnp.nonzero(lanes.busy, size=width)[0], count), count)
             ended = jnp.where(lanes.busy & ~another, lanes.owner, rows)
-            results = jax.tree.map(lambda to, new: to.at[ended].set(new, mode="drop"), results, (lanes.past, lanes.report))
+            results = jax.tree.map(
+                lambda to, new: to.at[ended].set(new, mode="drop"), results, (lanes.past, lanes.report)
+            )
             return lanes._replace(busy=lanes.busy & another), jnp.minimum(ticket[-1] + 1, waiting), buffer, results
 
         def unfinished(carry: Tree) -> Array:
@@ -271,7 +275,9 @@ def _in_order(buffer: Buffer, lengths: Array) -> Ragged:
     *items, owner, position = buffer.contents()
     starts, written = jnp.cumsum(lengths) - lengths, jnp.arange(len(owner))
     place = jnp.where(written < buffer.count, starts[owner] + position, len(owner))
-    return Ragged(starts, lengths, compact(items, jnp.zeros_like(written).at[place].set(written, mode="drop"), buffer.count))
+    return Ragged(
+        starts, lengths, compact(items, jnp.zeros_like(written).at[place].set(written, mode="drop"), buffer.count)
+    )
 
 
 def _latest_known(anchor: Anchor, places: Layout) -> Anchor:

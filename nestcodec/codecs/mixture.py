@@ -21,7 +21,8 @@ def _log_between(low: Array, high: Array) -> Array:
 
 
 _log_between.defjvps(
-    lambda tangent, _, low, high: -tangent * jax.nn.sigmoid(low), lambda tangent, _, low, high: tangent * jax.nn.sigmoid(-high)
+    lambda tangent, _, low, high: -tangent * jax.nn.sigmoid(low),
+    lambda tangent, _, low, high: tangent * jax.nn.sigmoid(-high),
 )
 
 

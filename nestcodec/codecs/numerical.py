@@ -162,7 +162,9 @@ class NumericalCodec(LeafCodec):
         base = Number(zeros + fixed["centre"][0, 0], zeros + fixed["centre"][0, 1])
         scale, low, high = zeros.astype(jnp.int32), zeros + fixed["bounds"][0, 0], zeros + fixed["bounds"][0, 1]
         if len(self._scales) > 1:
-            origin = select(fixed["from_sibling"], sibling, previous._replace(known=previous.known & fixed["from_previous"]))
+            origin = select(
+                fixed["from_sibling"], sibling, previous._replace(known=previous.known & fixed["from_previous"])
+            )
             start = Number(*origin[:2]).plus(Number(*fixed["centre"][1]))
             moved, (least, most) = base.minus(start), fixed["bounds"][1]
             low = jnp.where(origin.known, jnp.clip(low + moved, least, most), low)
@@ -184,7 +186,9 @@ class NumericalCodec(LeafCodec):
 
     def _with_echo(self, frame: Frame, table: Array, echo: Array) -> Array:
         """Give [A + 1, B] from a table [S, A + 1], whose last column gives way to the echo's."""
-        return jnp.where((np.arange(self._atoms + 1) == self._atoms)[:, None], echo, self._by_scale(frame, table[..., None]))
+        return jnp.where(
+            (np.arange(self._atoms + 1) == self._atoms)[:, None], echo, self._by_scale(frame, table[..., None])
+        )
 
     def _atom_offsets(self, params: Params, frame: Frame) -> Array:
         echo = jnp.where(frame.echo.known, -frame.base.minus(frame.echo), FAR)

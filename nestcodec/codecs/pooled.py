@@ -28,7 +28,9 @@ def _routes(wiring: Wiring) -> Routes:
     prefix = np.cumprod(in_order, axis=1).sum(axis=1)
     later_parents = np.cumsum(in_order[:, ::-1], axis=1)[:, ::-1]
     direct = np.zeros_like(in_order)
-    direct[:, wiring.order] = in_order & ((later_parents <= _DIRECT_PARENTS) | (np.arange(len(prefix)) >= prefix[:, None]))
+    direct[:, wiring.order] = in_order & (
+        (later_parents <= _DIRECT_PARENTS) | (np.arange(len(prefix)) >= prefix[:, None])
+    )
     reads = Wiring(wiring.condition_size, wiring.sizes, direct, wiring.order).reads
     columns = np.argsort(~reads, axis=1, kind="stable")[:, : reads.sum(axis=1).max()]
     return Routes(columns, np.take_along_axis(reads, columns, axis=1), prefix)

@@ -15,8 +15,8 @@ import pyarrow.csv
 from nestcodec.errors import NestcodecError
 from nestcodec.files.arrays import any_match, matches, refuse_duplicate_names
 from nestcodec.files.columns import MISSING, refuse_unknown_text_columns, typed_columns, without
-from nestcodec.read_options import ReadOptions, spelled
 from nestcodec.files.rendering import unescape_formulas
+from nestcodec.read_options import ReadOptions, spelled
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 60, 4_000_000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")

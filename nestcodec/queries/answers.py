@@ -84,7 +84,11 @@ class Answers:
         def parts() -> Iterator[pa.Array]:
             done = n * index // shards
             for records, report in drawer.records(jobs, Rendering(drawer.seed, index, shards)):
-                if conditions and is_exact(self.root, drawer.demands) and not (possible := report.credence > IMPOSSIBLE).all():
+                if (
+                    conditions
+                    and is_exact(self.root, drawer.demands)
+                    and not (possible := report.credence > IMPOSSIBLE).all()
+                ):
                     raise refusal(conditions, done + int(possible.argmin()), possible=False)
                 done += len(records)
                 yield records
@@ -136,7 +140,9 @@ class Answers:
                 doubtful += int(np.sum(~winners.settled))
                 order = np.arange(len(part))
                 order[rows] = len(part) + np.arange(len(rows))
-                yield pa.concat_arrays([part, *(new for new, _ in drawer.records([winners.job], rendering))]).take(order)
+                yield pa.concat_arrays([part, *(new for new, _ in drawer.records([winners.job], rendering))]).take(
+                    order
+                )
             if doubtful:
                 warn(
                     f"In {doubtful:,} records, few of {_IMPUTING_TRIES:,} tries fitted the other fields, so the values "

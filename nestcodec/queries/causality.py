@@ -111,11 +111,14 @@ def is_exact(adapter: Adapter, demands: Sequence[Demand]) -> bool:
     if not any(demand.steps for demand in weighted):
         return True
     if isinstance(adapter, ListAdapter):
-        inner = [demand._replace(steps=demand.steps[1:]) for demand in demands if demand.steps and demand.steps[0].start == 0]  # type: ignore[union-attr]
+        inner = [
+            demand._replace(steps=demand.steps[1:]) for demand in demands if demand.steps and demand.steps[0].start == 0
+        ]  # type: ignore[union-attr]
         return all(demand.steps[:1] == (Span(0, 1),) for demand in weighted) and is_exact(adapter.item, inner)
     fields, parents = adapter.fields, adapter.codec.parents  # type: ignore[attr-defined]
     return all(
-        is_exact(fields[name], _under(name, demands)) and all(_is_fixed(fields[p], _under(p, demands)) for p in parents[name])
+        is_exact(fields[name], _under(name, demands))
+        and all(_is_fixed(fields[p], _under(p, demands)) for p in parents[name])
         for name in {demand.steps[0] for demand in weighted if demand.steps}
     )
 
@@ -127,7 +130,9 @@ def _under(name: object, demands: Sequence[Demand]) -> list[Demand]:
 def _is_fixed(adapter: Adapter, demands: Sequence[Demand]) -> bool:
     if any(not d.steps and d.action in (Action.SET, Action.GIVEN) and d.count == 1 for d in demands):
         return True
-    return isinstance(adapter, StructAdapter) and all(_is_fixed(a, _under(n, demands)) for n, a in adapter.fields.items())
+    return isinstance(adapter, StructAdapter) and all(
+        _is_fixed(a, _under(n, demands)) for n, a in adapter.fields.items()
+    )
 
 
 def user_graph(root: StructAdapter) -> nx.DiGraph | None:

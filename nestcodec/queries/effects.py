@@ -127,7 +127,9 @@ def compare(outcome: Outcome, arms: Iterable[Iterable[tuple[pa.Array, Report]]],
         parts = [np.vstack([outcome.measure(records), report.support]) for records, report in arm]
         total, found, possible, support = np.concatenate(parts, axis=1)
         if not found.sum():
-            raise NestcodecError(f"Field {dotted(outcome.target.path)!r}: it is never defined in one arm. Choose another outcome.")
+            raise NestcodecError(
+                f"Field {dotted(outcome.target.path)!r}: it is never defined in one arm. Choose another outcome."
+            )
         mean = total.sum() / found.sum()
         influences.append((total - mean * found) / found.mean())
         results.append(Arm(float(mean), float(found.sum() / possible.sum()), float(np.mean(support < POOR_OVERLAP))))

@@ -62,7 +62,9 @@ def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Demand]
         target = _aim(find(path, root, "`given`"), value)
         if Span() in target.steps:
             place = target.steps.index(Span())
-            example = ".".join(filter(None, [f"{dotted(names(target.steps[:place]))}[0]", dotted(names(target.steps[place:]))]))
+            example = ".".join(
+                filter(None, [f"{dotted(names(target.steps[:place]))}[0]", dotted(names(target.steps[place:]))])
+            )
             raise _error(target, f"inside a list, `given` needs a position, as in {example!r}.")
         if any(overlap(target.steps, other.steps) for other in do):
             raise _error(target, "it is in both `do` and `given`. Keep one.")
@@ -80,7 +82,8 @@ def _condition(target: Target, value: Any, records: int) -> Demand:
             raise _error(target, f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
         ends = [value.low, value.high]
         exact = pa.types.is_temporal(target.type) or (
-            pa.types.is_integer(target.type) and all(isinstance(end, int | None) and abs(end or 0) > 2**53 for end in ends if end is not None)
+            pa.types.is_integer(target.type)
+            and all(isinstance(end, int | None) and abs(end or 0) > 2**53 for end in ends if end is not None)
         )
         return Demand(target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2)
     if isinstance(value, set | frozenset | range) or (isinstance(value, list) and not is_list(target.type)):
@@ -106,8 +109,10 @@ def _aim(target: Target, value: Any) -> Target:
     """A single value for a list means every item."""
     if isinstance(value, PerRecord):
         value = value.values[:1] if isinstance(value.values, pa.Array | pa.ChunkedArray) else list(value.values)[:1]
-        whole = pa.types.is_nested(value.type) and not pa.types.is_struct(value.type) if hasattr(value, "type") else None
-        return target if whole or whole is None and (not value or _is_whole_list(value[0])) else target.items()
+        whole = (
+            pa.types.is_nested(value.type) and not pa.types.is_struct(value.type) if hasattr(value, "type") else None
+        )
+        return target if whole or (whole is None and (not value or _is_whole_list(value[0]))) else target.items()
     return target if _is_whole_list(value) else target.items()
 
 
@@ -137,7 +142,9 @@ def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
             values = [value.as_py() if isinstance(value, pa.Scalar) and len(values) > 1 else value for value in values]
         found = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         if not isinstance(found, pa.Array):
-            huge = pa.types.is_uint64(kind) and isinstance(values, list) and all(isinstance(v, int | None) for v in values)
+            huge = (
+                pa.types.is_uint64(kind) and isinstance(values, list) and all(isinstance(v, int | None) for v in values)
+            )
             found = pa.array(values, kind if huge else None)
         given = plain(found.type)
         if pa.types.is_boolean(kind) and is_number(given) and set(found.unique().to_pylist()) - {0, 1, None}:
@@ -167,7 +174,11 @@ def _shift_type(target: Target) -> pa.DataType:
 
 
 def _as_shift(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_duration(kind) and isinstance(values, list) and not isinstance(values[0], timedelta | np.timedelta64):
+    if (
+        pa.types.is_duration(kind)
+        and isinstance(values, list)
+        and not isinstance(values[0], timedelta | np.timedelta64)
+    ):
         raise _error(target, f"a date or time is shifted by a datetime.timedelta, not by {values[0]!r}.")
     amounts = as_values(values, target, kind)
     if amounts.null_count or (pa.types.is_floating(kind) and not np.isfinite(amounts.to_numpy()).all()):

@@ -24,7 +24,6 @@ from nestcodec.codecs import (
 from nestcodec.codecs.fields import DecoderName, FieldsCodec
 from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.graph import Path, dotted, members, nodes_and_edges
-from nestcodec.codecs_causal.struct import refuse_unplaced
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.schemas.paths import find_field
 from nestcodec.schemas.types import MAX_FIELDS, field_paths, is_list, is_number, is_text, item_field, plain, stored
@@ -39,42 +38,8 @@ Others = str | Mapping[Any, str] | None
 Overrides = Mapping[Any, Codec | str] | None
 
 
-def from_schema(
-    schema: pa.Schema,
-    graph: Any = None,
-    others: Others = None,
-    codecs: Overrides = None,
-    decoder: DecoderName | None = None,
-) -> Codec:
-    """Build an unfitted codec tree, which `fit(data, codec=tree)` trains.
-
-    `fit` drops the `Optional` of a field that has no nulls, and may find a string to be text or a key.
-
-    Args:
-        schema: the data's Arrow schema.
-        graph: (cause, effect) pairs of dotted paths, a `networkx.DiGraph`, or a DOT, GML or CSV file.
-        others: "causes" or "effects", the role of fields that the graph leaves out; or a role for each path.
-        codecs: for any path, a codec or one of "number", "category", "text" and "key".
-        decoder: "edges", "pooled" or the paper's "attention", for every struct.
-
-    >>> visit = pa.struct([pa.field("dose", pa.float64(), False), pa.field("cured", pa.bool_(), False)])
-    >>> schema = pa.schema([("age", pa.int64()), pa.field("visits", pa.list_(pa.field("item", visit, False)), False)])
-    >>> from_schema(schema, graph=[("age", "visits.dose"), ("visits.dose", "visits.cured")])
-    CausalStruct
-    ├─ age: Optional Numerical
-    └─ visits: List of CausalStruct  <- age
-       ├─ dose: Numerical
-       └─ cured: Categorical  <- dose
-    """
-    codec = draft(schema, graph, others, codecs, decoder)
-    left_out = list(unplaced(codec))
-    if not all(_may_need_no_place(field) for _, field in left_out):
-        refuse_unplaced([path for path, _ in left_out])
-    return codec
-
-
 def draft(schema: pa.Schema, graph: Any, others: Others, codecs: Overrides, decoder: DecoderName | None) -> Codec:
-    """Do all that `from_schema` does, but leave unplaced fields to be judged once the data has been seen."""
+    """Build the tree. Fields that the graph leaves out are judged later, since they may be keys or free text."""
     check_limits(schema)
     root = plain(pa.struct(schema))
     if graph is None and others is not None:
@@ -137,7 +102,7 @@ def unplaced(codec: Codec) -> Iterator[tuple[Path, Codec]]:
         yield from (((*path, name), struct.fields[name]) for name in struct.unplaced)
 
 
-def _may_need_no_place(codec: Codec) -> bool:
+def may_need_no_place(codec: Codec) -> bool:
     codec = unwrapped(codec)
     return isinstance(codec, ConstantCodec | EitherCodec) or getattr(codec, "provisional", False)
 
@@ -152,10 +117,6 @@ def _named(codec: Codec | str, path: Any) -> Codec:
 
 def _split_graph(graph: Any, root: pa.DataType) -> dict[Path, CausalGraph]:
     """Give each struct that the graph enters its own part. An edge belongs where its two paths part."""
-    if isinstance(graph, str | os.PathLike):
-        from nestcodec.files import read_graph
-
-        graph = read_graph(graph)
     nodes, edges = nodes_and_edges(graph)
     known = {dotted(path) for path, _ in field_paths(root)}
 

@@ -33,7 +33,10 @@ def limits(kind: pa.DataType) -> tuple[float, float]:
     if pa.types.is_time(kind):
         return 0, _DAY * _PER_SECOND[kind.unit] - 1
     if pa.types.is_decimal(kind):
-        most = min(10.0 ** (kind.precision - kind.scale) - 10.0**-kind.scale, 10.0 ** (kind.precision - kind.scale) * (1 - 1e-15))
+        most = min(
+            10.0 ** (kind.precision - kind.scale) - 10.0**-kind.scale,
+            10.0 ** (kind.precision - kind.scale) * (1 - 1e-15),
+        )
         return -most, most
     if pa.types.is_floating(kind):
         most = float(np.finfo(f"float{kind.bit_width}").max)
@@ -131,6 +134,8 @@ def infer_grid(array: pa.Array, owner: np.ndarray) -> Grid:
 def _continuous(values: np.ndarray) -> Grid:
     """Choose a power of two as the unit, which brings any magnitude within reach of 32 bits and rounds nothing."""
     distinct = np.unique(values)
-    lower, upper = np.quantile(distinct / 2, [0.25, 0.75]) if len(distinct) >= 2 * MIN_RECORDS else (0, np.median(values) / 2)
+    lower, upper = (
+        np.quantile(distinct / 2, [0.25, 0.75]) if len(distinct) >= 2 * MIN_RECORDS else (0, np.median(values) / 2)
+    )
     exponent = np.round(np.log2(abs(upper - lower) or 0.5) / 4) * 4
     return Grid(0, float(2.0 ** np.clip(exponent, -1000, 1000)), whole=False)

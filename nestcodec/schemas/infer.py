@@ -68,7 +68,9 @@ class _Inference:
             adapter = self.struct(codec, present)
         else:
             adapter = fit_leaf(codec, present, self.dictionaries)
-        return adapter if present is column else OptionalAdapter(column.path, OptionalCodec(adapter.codec, share), adapter)
+        return (
+            adapter if present is column else OptionalAdapter(column.path, OptionalCodec(adapter.codec, share), adapter)
+        )
 
     def list(self, codec: ListCodec, column: Column, occupancy: float) -> ListAdapter:
         if not is_list(column.values.type):
@@ -91,7 +93,9 @@ class _Inference:
             path = (*column.path, field.name)
             is_cause = path in self.causes
             in_graph = is_cause or path in self.effects
-            columns[field.name] = Column(path, field, values, column.owner, column.sequence, not columns, in_graph, is_cause)
+            columns[field.name] = Column(
+                path, field, values, column.owner, column.sequence, not columns, in_graph, is_cause
+            )
         for name in codec.fields.keys() - columns.keys():
             spelled = dotted((*column.path, name))
             raise NestcodecError(f"The codec has a field {spelled!r} that the data lacks. {suggestion(name, columns)}")
@@ -103,7 +107,9 @@ class _Inference:
         columns = self._columns(codec, column)
         fields = {name: self.field(codec.fields[name], part) for name, part in columns.items()}
         placed = codec.graph.nodes if isinstance(codec, CausalStructCodec) else ()
-        sinks = [name for name in fields if name not in placed and (name in codec.sinks or _needs_no_place(fields[name]))]
+        sinks = [
+            name for name in fields if name not in placed and (name in codec.sinks or _needs_no_place(fields[name]))
+        ]
         codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, sinks=sinks, links={})
         if isinstance(codec, CausalStructCodec) and codec.unplaced:
             return StructAdapter(column.path, codec, fields)  # `infer` refuses it, together with any others
@@ -111,7 +117,9 @@ class _Inference:
         free = isinstance(codec, StructCodec) and codec.order is None and not causal_structs(codec)
         if free:
             codec = replace(codec, order=sorted(codec.fields, key=lambda name: _rank(fields[name])))  # type: ignore[call-arg]
-        leaves = {name: leaf for name in fields if (leaf := Leaf.of(bare(fields[name]), columns[name])) and name not in sinks}
+        leaves = {
+            name: leaf for name in fields if (leaf := Leaf.of(bare(fields[name]), columns[name])) and name not in sinks
+        }
         links = {}
         for name, parent, adapter in find_links(leaves, codec.parents, reorder=free):
             links[name], fields[name] = parent, in_place_of_bare(fields[name], adapter)

@@ -105,7 +105,9 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
     alphabet = _fit_category(CategoricalCodec(), letters, {})
     if not len(alphabet.labels):  # too few records to take even their letters from
         plain_letters = pa.array(list(string.ascii_lowercase.encode()), pa.uint32())
-        alphabet = replace(alphabet, labels=plain_letters, codec=CategoricalCodec(False, np.append(0, np.full(26, 1 / 26))))
+        alphabet = replace(
+            alphabet, labels=plain_letters, codec=CategoricalCodec(False, np.append(0, np.full(26, 1 / 26)))
+        )
     shares = frequent.codec.shares  # type: ignore[attr-defined]
     spelling = fit_lengths(replace(spelling, item=alphabet.codec), column, lengths, rare.owner, shares[0])
     budget = max(_CHARACTERS_A_PASS, 3 * len(column.values))
@@ -118,7 +120,9 @@ def is_free_text(adapter: Adapter) -> bool:
     return isinstance(adapter, TextAdapter) and not adapter.codec.labels.shares[1:].sum() >= 0.5  # type: ignore[index]
 
 
-def fit_lengths(codec: ListCodec, column: Column, lengths: np.ndarray, owner: np.ndarray, occupancy: float) -> ListCodec:
+def fit_lengths(
+    codec: ListCodec, column: Column, lengths: np.ndarray, owner: np.ndarray, occupancy: float
+) -> ListCodec:
     declared = stored(column.declared.type)
     if pa.types.is_fixed_size_list(declared) or pa.types.is_fixed_size_binary(declared):
         size = declared.list_size if pa.types.is_fixed_size_list(declared) else declared.byte_width
@@ -145,7 +149,13 @@ def _landmarks(grid: Grid, kind: pa.DataType) -> list[float]:
 
 
 def _inside(grid: Grid, numbers: np.ndarray) -> np.ndarray:
-    return np.round(numbers) if grid.whole and grid.origin % grid.unit == 0 else np.ceil(numbers) if grid.whole else numbers
+    return (
+        np.round(numbers)
+        if grid.whole and grid.origin % grid.unit == 0
+        else np.ceil(numbers)
+        if grid.whole
+        else numbers
+    )
 
 
 def _stated_bounds(scale: Scale, codec: NumericalCodec, grid: Grid, column: Column, numbers: np.ndarray) -> Scale:
@@ -159,7 +169,9 @@ def _stated_bounds(scale: Scale, codec: NumericalCodec, grid: Grid, column: Colu
     return scale
 
 
-def fit_number(codec: NumericalCodec, column: Column, grid: Grid | None = None, every_atom: bool = False) -> NumberAdapter:
+def fit_number(
+    codec: NumericalCodec, column: Column, grid: Grid | None = None, every_atom: bool = False
+) -> NumberAdapter:
     kind, grid = column.values.type, grid or infer_grid(column.values, column.owner)
     numbers = grid.numbers(column.values)
     scale = infer_scale(numbers, column.owner, grid.whole, _landmarks(grid, kind), every_atom)
@@ -167,7 +179,9 @@ def fit_number(codec: NumericalCodec, column: Column, grid: Grid | None = None, 
     fitted = NumericalCodec(codec.low, codec.high, scale, grid.whole, note=_describe(scale, grid, kind))
     distinct, first = np.unique(numbers, return_index=True)
     atoms = column.values.take(first[np.searchsorted(distinct, scale.atoms)])
-    return NumberAdapter(column.path, fitted if every_atom else _with_history(fitted, column, numbers), kind, grid, atoms)
+    return NumberAdapter(
+        column.path, fitted if every_atom else _with_history(fitted, column, numbers), kind, grid, atoms
+    )
 
 
 def _with_history(codec: NumericalCodec, column: Column, numbers: np.ndarray) -> NumericalCodec:
@@ -192,6 +206,8 @@ def _describe(scale: Scale, grid: Grid, kind: pa.DataType) -> str:
         unit += f" {getattr(kind, 'unit', 'day' if pa.types.is_date32(kind) else 'ms')}"
     parts = [f"steps of {unit}" if grid.whole else "continuous"]
     for word, bound in (("from", scale.low), ("up to", scale.high)):
-        if np.isfinite(bound) and not (pa.types.is_temporal(kind) and not scale.span[0] - 1 <= bound <= scale.span[1] + 1):
+        if np.isfinite(bound) and not (
+            pa.types.is_temporal(kind) and not scale.span[0] - 1 <= bound <= scale.span[1] + 1
+        ):
             parts.append(f"{word} {grid.to_arrow(np.array([bound]), kind).cast(pa.string())[0]}")
     return ", ".join(parts)

@@ -75,7 +75,9 @@ class KeyFormat:
         if self.fixed_length:
             raise OverflowError(f"its fixed width has room for only {self.cycle - self.first:,} fresh keys")
         prefix = next((place for place, alphabet in enumerate(self.alphabets) if len(alphabet) > 1), 0)
-        head, tail = (from_points(np.full(len(p), p.shape[1]), p.reshape(-1), kind) for p in np.hsplit(points, [prefix]))
+        head, tail = (
+            from_points(np.full(len(p), p.shape[1]), p.reshape(-1), kind) for p in np.hsplit(points, [prefix])
+        )
         extra = pa.array(laps, mask=laps == 0).cast(pa.large_string()).fill_null("").cast(kind)
         return pc.binary_join_element_wise(head, extra, tail, pa.scalar("", kind))
 
@@ -92,7 +94,12 @@ def looks_like_key(array: pa.Array, name: str, leads: bool) -> bool:
     if not is_text(array.type):
         return False
     lengths, points = to_points(array)
-    return lengths.min() == lengths.max() <= 64 and len(array) >= 50 and not np.all(points.reshape(len(array), -1) == 32, 0).any() and (points == 32).mean() < 0.02
+    return (
+        lengths.min() == lengths.max() <= 64
+        and len(array) >= 50
+        and not np.all(points.reshape(len(array), -1) == 32, 0).any()
+        and (points == 32).mean() < 0.02
+    )
 
 
 def infer_key_format(array: pa.Array, owner: np.ndarray, fixed_length: bool) -> KeyFormat:
@@ -131,7 +138,9 @@ def _string_format(array: pa.Array, owner: np.ndarray, fixed_length: bool) -> Ke
     first = _round_up(int(numbers.max(initial=0)))
     if lengths.max(initial=0) > length:  # numbers without padding have already outgrown the usual length
         first = cycle * 10 ** min(int(lengths.max()) - length, 5)
-    return KeyFormat(False, 0 if fixed_length and cycle - first < len(array) else first, cycle, 1, tuple(alphabets), fixed_length)
+    return KeyFormat(
+        False, 0 if fixed_length and cycle - first < len(array) else first, cycle, 1, tuple(alphabets), fixed_length
+    )
 
 
 def _points(text: str) -> np.ndarray:

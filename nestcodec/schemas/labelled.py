@@ -65,7 +65,9 @@ class TextAdapter(Adapter):
         letters = [Wish((), Action.KEEP, None, np.zeros(rows, int))]
         for wish in self.without_nulls(wishes, ordering):
             if wish.has_value and self.codec.reveals:
-                letters.append(wish._replace(action=Action.SET, options=self._spelled(wish.options, valid_rows(wish.options))))
+                letters.append(
+                    wish._replace(action=Action.SET, options=self._spelled(wish.options, valid_rows(wish.options)))
+                )
         return label, self.spelling.orders(letters, rows, Ordering(ordering.width, filling=()))
 
     def unseen(self, array: pa.Array) -> Iterator[Unseen]:

@@ -52,7 +52,9 @@ class LeafAdapter(Adapter):
             return self.encode(wish.options)
 
         wishes = self.without_nulls(wishes, ordering)
-        return leaf_orders(self, wishes, list(map(options, wishes)), self.encode(pa.nulls(1, self.type)), rows, ordering)
+        return leaf_orders(
+            self, wishes, list(map(options, wishes)), self.encode(pa.nulls(1, self.type)), rows, ordering
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +122,9 @@ class NumberAdapter(LeafAdapter):
         if wish.action == Action.SHIFT:
             return Number.split(self.grid.distance(raw(wish.options)))
         given = valid_rows(wish.options)
-        ends = self.grid.numbers(wish.options) if wish.options.type == self.type else self.grid.measure(raw(wish.options))  # type: ignore[union-attr]
+        ends = (
+            self.grid.numbers(wish.options) if wish.options.type == self.type else self.grid.measure(raw(wish.options))
+        )  # type: ignore[union-attr]
         low, high = np.where(given, ends, [-FAR, FAR])
         return Number.split(np.array([np.ceil(low), np.floor(high)] if self.grid.whole else [low, high]))
 

@@ -51,7 +51,9 @@ def infer_scale(
     return Scale(knots, scores, low, high, distinct[is_atom], counts[is_atom] / len(values), bool(is_atom.all()))
 
 
-def _choose_atoms(distinct: np.ndarray, counts: np.ndarray, frequent: np.ndarray, whole: bool, every: bool) -> np.ndarray:
+def _choose_atoms(
+    distinct: np.ndarray, counts: np.ndarray, frequent: np.ndarray, whole: bool, every: bool
+) -> np.ndarray:
     total, cover = counts.sum(), counts[frequent].sum() / counts.sum()
     room = MOST_ATOMS if every or (not whole and cover > 0.5 and frequent.sum() > ATOMS) else ATOMS
     if every or not whole or (frequent.sum() <= ATOMS and cover > 0.9):
@@ -93,7 +95,9 @@ def _moment_knots(values: np.ndarray, owner: np.ndarray, whole: bool) -> tuple[n
     """Too few records for a histogram: use a rounded mean and deviation, with the most extreme records pulled in."""
     pulled = np.clip(values, *sorted(extremes(values, owner, int(np.clip(len(np.unique(owner)) // 4, 2, MIN_RECORDS)))))
     deviation = 1.3 * pulled.std()
-    step = _power_of_two_below(deviation / 2 if deviation > 1e-12 * abs(pulled.mean()) else max(1, abs(pulled.mean()) / 2**20))
+    step = _power_of_two_below(
+        deviation / 2 if deviation > 1e-12 * abs(pulled.mean()) else max(1, abs(pulled.mean()) / 2**20)
+    )
     mean, reach = np.round(pulled.mean() / step) * step, max(np.round(2 * deviation / step), 2) * step
     knots = np.array([mean - reach, mean + reach])
     return (np.array([np.ceil(knots[0]) - 0.5, np.floor(knots[1]) + 0.5]) if whole else knots), np.array([-2.0, 2.0])

@@ -41,7 +41,9 @@ class OptionalAdapter(Adapter):
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
     ) -> pa.Array:
-        return self.inner.decode(value.value, source and source.value, factual, rendering, None if value.present.all() else ~value.present)
+        return self.inner.decode(
+            value.value, source and source.value, factual, rendering, None if value.present.all() else ~value.present
+        )
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
         gate, inside = blank_gate(rows), []
@@ -98,7 +100,9 @@ class ListAdapter(Adapter):
         lengths, items = list_parts(array)
         if lengths.max(initial=0) > self.codec.cap:
             raise too_long(self.path, lengths.max(), self.codec.cap)
-        return Ragged((np.cumsum(lengths) - lengths).astype(np.int32), lengths.astype(np.int32), self.item.encode(items, rng))
+        return Ragged(
+            (np.cumsum(lengths) - lengths).astype(np.int32), lengths.astype(np.int32), self.item.encode(items, rng)
+        )
 
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
@@ -182,14 +186,18 @@ class StructAdapter(Adapter):
         return dict.fromkeys(self.fields) if array is None else dict(zip(self.fields, array.flatten(), strict=True))
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
-        return self.codec.pack({name: self.fields[name].encode(part, rng) for name, part in self._columns(array).items()})
+        return self.codec.pack(
+            {name: self.fields[name].encode(part, rng) for name, part in self._columns(array).items()}
+        )
 
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
     ) -> pa.Array:
         values, factuals = self.codec.unpack(value), self._columns(factual)
         sources = dict.fromkeys(self.fields) if source is None else self.codec.unpack(source)
-        columns = [part.decode(values[name], sources[name], factuals[name], rendering) for name, part in self.fields.items()]
+        columns = [
+            part.decode(values[name], sources[name], factuals[name], rendering) for name, part in self.fields.items()
+        ]
         return pa.StructArray.from_arrays(columns, list(self.fields), mask=_mask(nulls))
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
@@ -200,7 +208,9 @@ class StructAdapter(Adapter):
             elif wish.count:
                 for name, options in self._columns(wish.options).items():
                     by_field[name].append(wish._replace(options=options))
-        return self.codec.pack({name: part.orders(by_field[name], rows, ordering) for name, part in self.fields.items()})
+        return self.codec.pack(
+            {name: part.orders(by_field[name], rows, ordering) for name, part in self.fields.items()}
+        )
 
     def losses(self, losses: Tree) -> Iterator[tuple[Path, np.ndarray]]:
         parts = self.codec.unpack(losses)

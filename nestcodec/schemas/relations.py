@@ -72,7 +72,9 @@ def find_links(
             (_refining, 1 * (determines[k] & allowed)),
             (_bounded, (exceeds[k] + exceeds[:, k]) * allowed),
         ]
-        for rule, j in ((rule, j) for rule, merit in rules for j in np.argsort(-merit, kind="stable")[:_MOST_TRIES] if merit[j]):
+        for rule, j in (
+            (rule, j) for rule, merit in rules for j in np.argsort(-merit, kind="stable")[:_MOST_TRIES] if merit[j]
+        ):
             if not nx.has_path(taken, name, names[j]) and (adapter := rule(leaves[name], leaves[names[j]])):
                 taken.add_edge(names[j], name)
                 yield name, names[j], adapter
@@ -151,7 +153,9 @@ def _determined(child: Leaf, parent: Leaf) -> Adapter | None:
     if not sound.any() or run[-1] > 4 * MOST_ATOMS:
         return None
     known = np.nan_to_num(classes, nan=-np.inf)
-    lookup = _lookup(distinct[sound], np.searchsorted(known, table[sound]), not isinstance(parent.adapter, NumberAdapter))
+    lookup = _lookup(
+        distinct[sound], np.searchsorted(known, table[sound]), not isinstance(parent.adapter, NumberAdapter)
+    )
     own = np.where(np.isnan(classes), ANY, np.arange(len(classes)))
     return _matched(adapter, Match(*lookup, own), f"determined by {parent.name}")
 
@@ -169,7 +173,9 @@ def _refining(child: Leaf, parent: Leaf) -> Adapter | None:
     if not len(levels):
         return None
     parent_level = table[np.minimum(np.searchsorted(distinct, classes), len(table) - 1)]
-    own = np.where(np.isin(classes, distinct) & np.isin(parent_level, levels), np.searchsorted(levels, parent_level), ANY)
+    own = np.where(
+        np.isin(classes, distinct) & np.isin(parent_level, levels), np.searchsorted(levels, parent_level), ANY
+    )
     lookup = _lookup(levels, np.arange(len(levels)), not isinstance(parent.adapter, NumberAdapter))
     return _matched(adapter, Match(*lookup, own), f"agrees with {parent.name}")
 
@@ -184,7 +190,9 @@ def _bounded(child: Leaf, parent: Leaf) -> Adapter | None:
     by_chance = np.mean(side * (values - np.roll(limits, len(limits) // 2)) < 0) if side and len(gaps) else 0
     if by_chance * len(np.unique(owner)) < EVIDENCE or by_chance < 0.005:
         return None
-    codec = replace(adapter.codec, side=side, note=f"{adapter.codec.note}, never {'below' if side > 0 else 'above'} {parent.name}")
+    codec = replace(
+        adapter.codec, side=side, note=f"{adapter.codec.note}, never {'below' if side > 0 else 'above'} {parent.name}"
+    )
     if codec.steps is None and _spread(gaps) < _spread(values) / 2:
         steps = infer_scale(gaps, owner, codec.whole)
         return replace(adapter, codec=replace(codec, steps=steps, steps_from="sibling", echo_share=0.0))

@@ -16,7 +16,14 @@ _is = pa.types
 
 
 def is_list(kind: pa.DataType) -> bool:
-    tests = (_is.is_list, _is.is_large_list, _is.is_fixed_size_list, _is.is_list_view, _is.is_large_list_view, _is.is_map)
+    tests = (
+        _is.is_list,
+        _is.is_large_list,
+        _is.is_fixed_size_list,
+        _is.is_list_view,
+        _is.is_large_list_view,
+        _is.is_map,
+    )
     return any(test(kind) for test in tests)
 
 
@@ -161,7 +168,9 @@ def _filled(array: pa.Array, field: pa.Field) -> pa.Array:
     return array.take(np.where(valid, np.arange(len(array)), valid.argmax()))
 
 
-def _restore_lists(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path, nulls: pa.Array) -> pa.Array:
+def _restore_lists(
+    array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path, nulls: pa.Array
+) -> pa.Array:
     lengths, items = list_parts(array)
     if _is.is_map(kind) and not _is.is_nested(items.type.field(0).type):
         lengths, items = _without_repeated_keys(lengths, items)

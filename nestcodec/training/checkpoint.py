@@ -22,7 +22,9 @@ class Checkpoint:
     path: Path
 
     def _refusal(self, cause: str) -> NestcodecError:
-        return NestcodecError(f"The checkpoint {str(self.path)!r} {cause}. Delete it to start afresh, or choose another.")
+        return NestcodecError(
+            f"The checkpoint {str(self.path)!r} {cause}. Delete it to start afresh, or choose another."
+        )
 
     def notes(self) -> dict[str, Any] | None:
         """Give what was saved beside the arrays, or None if nothing has been saved."""

@@ -100,7 +100,10 @@ def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Gener
                 options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
                 writers = [stack.enter_context(pa.ipc.new_stream(file, schema, options=options)) for file in files]
             shard = rng.integers(len(files), size=len(part))
-            dealt, ends = part.take(np.argsort(shard, kind="stable")), np.cumsum(np.bincount(shard, minlength=len(files)))
+            dealt, ends = (
+                part.take(np.argsort(shard, kind="stable")),
+                np.cumsum(np.bincount(shard, minlength=len(files))),
+            )
             for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
                 writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
             extremes, count = _extremes(pa.concat_arrays([extremes, dealt[ends[0] :]])), count + len(part)

@@ -12,7 +12,6 @@ from nestcodec.codecs.values import Tree
 from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.training.corpus import Corpus
-from nestcodec.training.optimiser import T
 
 _ROWS = 256  # in a step, at the fullest level of the records
 _ROWS_WITH_LISTS = 512  # items of one list are alike, so a step needs more of them
@@ -34,7 +33,7 @@ class Feed:
         self._only_shard = first if len(corpus.shards) == 1 and not thinned else None
         sizes = record_sizes(first)
         fullest = sizes.mean(axis=0).max() * corpus.records * jax.process_count()
-        rows = T("B", _ROWS if sizes.shape[1] == 1 else _ROWS_WITH_LISTS)
+        rows = _ROWS if sizes.shape[1] == 1 else _ROWS_WITH_LISTS
         # Small data still gets several steps an epoch, and large data gets the speed of larger batches.
         rows = min(max(fullest / 8, 32), rows) * np.clip(2 ** np.floor(np.log2(fullest / 2e5) / 2), 1, 4)
         self._capacities = capacities_for(sizes, max(int(rows) // jax.device_count(), 8))
@@ -46,7 +45,10 @@ class Feed:
         runs = islice(cut(record_sizes(value), order, self._capacities), skip * self._devices, None)
         while step := list(islice(runs, self._devices)):
             shape = np.max([capacities for _, capacities in step], axis=0)
-            parts = [batch(value, rows, shape) for rows in [rows for rows, _ in step] + [order[:0]] * (self._devices - len(step))]
+            parts = [
+                batch(value, rows, shape)
+                for rows in [rows for rows, _ in step] + [order[:0]] * (self._devices - len(step))
+            ]
             yield parts[0] if self._devices == 1 else jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
 
     def after(self, position: Position) -> Iterator[tuple[Position, Batch]]:

@@ -22,8 +22,10 @@ from nestcodec.schemas.build import Others, Overrides, causal_structs, check_lim
 from nestcodec.schemas.infer import infer
 from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import open_corpus
-from nestcodec.training.loop import Limits, Training
+from nestcodec.training.loop import Training
 from nestcodec.training.processes import agreed
+from nestcodec.training.schedule import Limits
+from nestcodec.trees import opened
 
 
 def fit(
@@ -62,7 +64,7 @@ def fit(
         raise NestcodecError("The data is empty: it has no fields. Check that the right file or table was given.")
     schema = without(dataset.schema, [drop] if isinstance(drop, str) else drop)
     if codec is None:
-        codec = draft(schema, graph, others, codecs, decoder)
+        codec = draft(schema, opened(graph), others, codecs, decoder)
     elif graph is not None or others or codecs or decoder:
         raise NestcodecError("`codec` is a whole tree. Give `graph`, `others`, `codecs` and `decoder` to from_schema.")
     else:

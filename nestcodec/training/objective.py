@@ -14,12 +14,12 @@ from nestcodec.codecs.protocol import is_loss, total_loss
 from nestcodec.codecs.values import Array
 from nestcodec.compiling import jit
 from nestcodec.network import losses
-from nestcodec.training.optimiser import Flattening, T
+from nestcodec.training.optimiser import Flattening
 
 # A flexible term costs _PRIOR_WEIGHT log(1 + _PRIOR_RIDGE r / _PRIOR_WEIGHT) nats over the data, where r is its squared
 # size. One that could be noise is shrunk hard; one that the data clearly needs is left almost alone.
-_PRIOR_WEIGHT = T("PW", 10.0)
-_PRIOR_RIDGE = T("PR", 10.0)
+_PRIOR_WEIGHT = 10.0
+_PRIOR_RIDGE = 10.0
 
 
 @lru_cache(maxsize=4)
@@ -30,12 +30,13 @@ def compiled_gradient(codec: Codec, flattening: Flattening, devices: tuple[Any, 
     part for each on a leading axis. Validation calls f too, which saves a compilation.
     """
 
-    def totals(free: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, list[Array]]:
+    def totals(free: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, Array]:
         tree = losses(codec, flattening.join(free, fixed), batch.value)
         terms = [term for node in jax.tree.leaves(tree, is_leaf=is_loss) if is_loss(node) for term in node.roughness]
-        return total_loss(tree) @ batch.weight, [jnp.tensordot(batch.weight, term, 1) for term in terms]
+        sizes = [jnp.tensordot(batch.weight, term, 1).reshape(-1) for term in terms]
+        return total_loss(tree) @ batch.weight, jnp.concatenate([jnp.zeros(0), *sizes])
 
-    def on_each_device(free: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, list[Array]]:
+    def on_each_device(free: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, Array]:
         return jax.lax.psum(totals(free, fixed, jax.tree.map(lambda part: part[0], batch)), "data")
 
     mesh, whole = jax.sharding.Mesh(np.array(devices), ("data",)), PartitionSpec()
@@ -48,7 +49,7 @@ def compiled_gradient(codec: Codec, flattening: Flattening, devices: tuple[Any, 
 
         def objective(free: list[Array]) -> tuple[Array, Array]:
             nats, sizes = (totals if len(devices) == 1 else shared)(free, fixed, batch)
-            prior = sum(jnp.log1p(_PRIOR_RIDGE / _PRIOR_WEIGHT * records / usual * size).sum() for size in sizes)
+            prior = jnp.log1p(_PRIOR_RIDGE / _PRIOR_WEIGHT * records / usual * sizes).sum()
             return nats / usual + _PRIOR_WEIGHT * prior / records, nats
 
         gradients, nats = jax.grad(objective, has_aux=True)([slot.of(weights) for slot in flattening.free])

@@ -1,9 +1,10 @@
-"""AdamW on one flat vector, with each node's first layer turned into the eigenbasis of its gradients.
+"""Adam on one flat vector, with each node's first layer turned into the eigenbasis of its gradients.
 
 Parents are often nearly collinear (a length, a width and a weight), and a child may hang on their small differences.
 Adam crawls along such valleys; in the turned basis it does not. This is one side of SOAP (Vyas et al. 2024).
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,11 +18,14 @@ from nestcodec.codecs.protocol import Params
 from nestcodec.codecs.values import Array
 from nestcodec.compiling import jit
 from nestcodec.network import is_fixed
-import os
-T = lambda n, d: float(os.environ.get(n, d))
 
-_ADAM = optax.scale_by_adam(b1=T("B1", 0.9), b2=0.99)
+_ADAM = optax.scale_by_adam(b1=0.9, b2=0.99)
+# Each unit of weight costs this many nats over the whole data: a Laplace prior, rounded off near zero. Unlike weight
+# decay it barely touches a sharp relation, and it fades as the data grows.
+_SPARSITY = 1.5
+_ROUNDING = 0.01
 _MOST_TURNED_INPUTS = 384
+_AVERAGING = 15  # the average spans about this part of the steps so far: a fifteenth
 _OBSERVED_EVERY = 4
 _TURNED_EVERY = 128
 
@@ -31,11 +35,11 @@ class Slot(NamedTuple):
 
     start: int
     shape: tuple[int, ...]
-    decays: bool
+    sparse: bool
     turned: bool
 
     def of(self, vector: Array) -> Array:
-        return vector[self.start : self.start + int(np.prod(self.shape))].reshape(self.shape)
+        return vector[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
 
 
 class Flattening(NamedTuple):
@@ -50,7 +54,7 @@ class Flattening(NamedTuple):
         slots, start = [], 0
         for path, leaf in paths:
             name = str(getattr(path[-1], "key", ""))
-            turned = name == "edge_weights" and leaf.shape[-1] <= _MOST_TURNED_INPUTS and os.environ.get("ROT") != "none"
+            turned = name == "edge_weights" and leaf.shape[-1] <= _MOST_TURNED_INPUTS
             slots.append(None if is_fixed(path) else Slot(start, leaf.shape, "weights" in name, turned))
             start += 0 if is_fixed(path) else leaf.size
         return Flattening(structure, tuple(slots))
@@ -85,29 +89,31 @@ def _compiled_update(slots: tuple[Slot, ...]) -> Any:
             vector = jax.lax.dynamic_update_slice(vector, (slot.of(vector) @ basis).reshape(-1), (slot.start,))
         return vector
 
-    def update(state: State, gradient: Array, decays: Array, rates: Array) -> State:
-        rate, decay, averaging = rates
+    def update(state: State, gradient: Array, prior: Array, rates: Array) -> State:
+        rate, averaging = rates
+        gradient += prior * jnp.clip(state.weights / _ROUNDING, -1, 1)
         direction, adam = _ADAM.update(turn(gradient, state.bases), state.adam)
-        direction = turn(direction, [basis.swapaxes(-1, -2) for basis in state.bases])
-        weights = optax.apply_updates(state.weights, -rate * (direction + jnp.where(decays, decay, 0.0) * state.weights))
+        weights = optax.apply_updates(state.weights, -rate * turn(direction, [b.swapaxes(-1, -2) for b in state.bases]))
         return State(weights, optax.incremental_update(weights, state.average, averaging), adam, state.bases)
 
     return jit(update, donate_argnums=0)
 
 
 class Optimiser:
-    def __init__(self, flattening: Flattening, weights: np.ndarray) -> None:
+    def __init__(self, flattening: Flattening, weights: np.ndarray, records: float) -> None:
         slots = flattening.free
         self._turned = [slot for slot in slots if slot.turned]
         self._update = _compiled_update(slots)
-        self._decays = jax.device_put(np.concatenate([np.full(np.prod(slot.shape, dtype=int), slot.decays) for slot in slots]))
+        strengths = np.float32([slot.sparse * _SPARSITY / records for slot in slots])
+        self._prior = jax.device_put(np.repeat(strengths, [math.prod(slot.shape) for slot in slots]))
         self.covariances = [np.zeros((*s.shape[:-2], s.shape[-1], s.shape[-1]), np.float32) for s in self._turned]
         bases = [np.eye(len(c.T), dtype=np.float32) + c for c in self.covariances]
         adam = optax.ScaleByAdamState(np.int32(0), np.zeros_like(weights), np.zeros_like(weights))
         self.state = jax.device_put(State(weights, weights.copy(), adam, bases))
 
-    def step(self, number: int, gradient: Array, rate: float, decay: float, averaging: float) -> None:
-        self.state = self._update(self.state, gradient, self._decays, np.float32([rate, decay, averaging]))
+    def step(self, number: int, gradient: Array, rate: float) -> None:
+        averaging = min(1.0, _AVERAGING / number)
+        self.state = self._update(self.state, gradient, self._prior, np.float32([rate, averaging]))
         if self._turned and (number % _OBSERVED_EVERY == 0 or number < 2 * _OBSERVED_EVERY):
             for slot, covariance in zip(self._turned, self.covariances, strict=True):
                 block = slot.of(np.asarray(gradient))

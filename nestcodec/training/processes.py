@@ -36,7 +36,10 @@ def gathered(array: pa.Array) -> pa.Array:
     own = np.frombuffer(batch.serialize(), np.uint8)
     sizes = multihost_utils.process_allgather(np.int32(len(own)))
     rows = multihost_utils.process_allgather(np.pad(own, (0, sizes.max() - len(own))))
-    parts = [pa.ipc.read_record_batch(pa.py_buffer(row[:size].copy()), batch.schema) for row, size in zip(rows, sizes, strict=True)]
+    parts = [
+        pa.ipc.read_record_batch(pa.py_buffer(row[:size].copy()), batch.schema)
+        for row, size in zip(rows, sizes, strict=True)
+    ]
     return pa.concat_arrays([part.column(0) for part in parts])
 
 

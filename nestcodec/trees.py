@@ -1,0 +1,50 @@
+"""`from_schema`: an unfitted codec tree, for a graph in any form."""
+
+import os
+from typing import Any
+
+import pyarrow as pa
+
+from nestcodec.codecs import Codec
+from nestcodec.codecs.fields import DecoderName
+from nestcodec.codecs_causal.struct import refuse_unplaced
+from nestcodec.files import read_graph
+from nestcodec.schemas.build import Others, Overrides, draft, may_need_no_place, unplaced
+
+
+def opened(graph: Any) -> Any:
+    return read_graph(graph) if isinstance(graph, str | os.PathLike) else graph
+
+
+def from_schema(
+    schema: pa.Schema,
+    graph: Any = None,
+    others: Others = None,
+    codecs: Overrides = None,
+    decoder: DecoderName | None = None,
+) -> Codec:
+    """Build an unfitted codec tree, which `fit(data, codec=tree)` trains.
+
+    `fit` drops the `Optional` of a field that has no nulls, and may find a string to be text or a key.
+
+    Args:
+        schema: the data's Arrow schema.
+        graph: (cause, effect) pairs of dotted paths, a `networkx.DiGraph`, or a DOT, GML or CSV file.
+        others: "causes" or "effects", the role of fields that the graph leaves out; or a role for each path.
+        codecs: for any path, a codec or one of "number", "category", "text" and "key".
+        decoder: "edges", "pooled" or the paper's "attention", for every struct.
+
+    >>> visit = pa.struct([pa.field("dose", pa.float64(), False), pa.field("cured", pa.bool_(), False)])
+    >>> schema = pa.schema([("age", pa.int64()), pa.field("visits", pa.list_(pa.field("item", visit, False)), False)])
+    >>> from_schema(schema, graph=[("age", "visits.dose"), ("visits.dose", "visits.cured")])
+    CausalStruct
+    ├─ age: Optional Numerical
+    └─ visits: List of CausalStruct  <- age
+       ├─ dose: Numerical
+       └─ cured: Categorical  <- dose
+    """
+    codec = draft(schema, opened(graph), others, codecs, decoder)
+    left_out = list(unplaced(codec))
+    if not all(may_need_no_place(field) for _, field in left_out):
+        refuse_unplaced([path for path, _ in left_out])
+    return codec

@@ -1,0 +1,174 @@
+"""`do` and `effect`, against simulators."""
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from scipy.special import expit
+from scipy.stats import ks_2samp
+
+import nestcodec as nc
+from nestcodec.examples import clinic, loan
+
+ALWAYS, NEVER = {"visits.treated": True}, {"visits.treated": False}
+
+
+def visits(patients, field):
+    return pc.struct_field(pc.list_flatten(patients["visits"]), field).to_numpy()
+
+
+def lengths(patients):
+    return pc.list_value_length(patients["visits"]).to_numpy()
+
+
+@pytest.mark.parametrize(
+    "do", [{}, {"G": 0}, {"G": 1}, {"A": -10.0}, {"A": 10.0}, {"L": -2.0}, {"I": 3.0}, {"G": 1, "L": 1.0}]
+)
+def test_loan_follows_the_true_model(loan_model, do):
+    ours, truth = loan_model.sample(20_000, do, seed=1), loan.sample(20_000, do, seed=2)
+    assert ours.schema == truth.schema
+    assert max(ks_2samp(ours[name], truth[name]).statistic for name in truth.column_names) < 0.06
+
+
+def test_clinic_gets_the_true_effect_where_the_naive_one_has_the_wrong_sign(clinic_model):
+    observed = clinic.sample(10_000, seed=0)
+    score, treated = visits(observed, "score"), visits(observed, "treated")
+    assert score[treated].mean() - score[~treated].mean() > 0.3
+    for do, length, mean in ((ALWAYS, 6.11, -2.63), (NEVER, 3.13, 0.30)):
+        patients = clinic_model.sample(30_000, do, seed=0)
+        assert set(visits(patients, "treated")) == set(do.values())
+        assert lengths(patients).mean() == pytest.approx(length, rel=0.07)
+        assert visits(patients, "score").mean() == pytest.approx(mean, abs=0.15)
+
+
+def test_effects_on_a_lists_length_sum_and_mean(clinic_model):
+    def summaries(do):
+        patients = clinic.sample(100_000, do, seed=3)
+        sums = np.add.reduceat(visits(patients, "score"), np.cumsum(lengths(patients)) - lengths(patients))
+        return np.array([lengths(patients).mean(), sums.mean(), (sums / lengths(patients)).mean()])
+
+    outcomes = ["length(visits)", "sum(visits.score)", "mean(visits.score)"]
+    ours = [clinic_model.effect(outcome, ALWAYS, NEVER, seed=0, n=20_000).value for outcome in outcomes]
+    np.testing.assert_allclose(ours, summaries(ALWAYS) - summaries(NEVER), rtol=0.12)
+
+
+def test_monte_carlo_error_is_the_spread_over_seeds(loan_model):
+    effects = [loan_model.effect("S", {"G": 1}, {"G": 0}, seed=seed, n=1000) for seed in range(40)]
+    assert np.std([effect.value for effect in effects]) == pytest.approx(effects[0].monte_carlo_error, rel=0.35)
+
+
+def test_one_position_of_a_list(clinic_model):
+    plain, changed = (clinic_model.sample(3000, do, seed=4) for do in (None, {"visits[2].treated": True}))
+    assert pc.list_slice(plain["visits"], 0, 2).equals(pc.list_slice(changed["visits"], 0, 2))
+    assert pc.all(pc.struct_field(pc.list_flatten(pc.list_slice(changed["visits"], 2, 3)), "treated")).as_py()
+    assert not pc.all(pc.struct_field(pc.list_flatten(pc.list_slice(changed["visits"], 3, 4)), "treated")).as_py()
+    with pytest.warns(nc.NestcodecWarning, match="different groups"):
+        effect = clinic_model.effect("visits[2].score", ALWAYS, NEVER, seed=0, n=5000)
+    assert effect.do.defined == pytest.approx(np.mean(lengths(clinic.sample(20_000, ALWAYS)) > 2), abs=0.04)
+
+
+def test_per_record_values_and_shifts(loan_model):
+    ages = np.linspace(-10, 10, 9000)
+    assert loan_model.sample(9000, {"A": nc.PerRecord(ages)})["A"].to_pylist() == ages.tolist()
+    plain, shifted = (loan_model.sample(9000, do, seed=5) for do in (None, {"L": nc.Shift(1.5)}))
+    np.testing.assert_allclose(pc.subtract(shifted["L"], plain["L"]), 1.5, atol=1e-4)
+    assert pc.mean(pc.subtract(shifted["D"], plain["D"])).as_py() == pytest.approx(1.5, abs=0.15)
+
+
+def test_poor_overlap_is_reported(loan_model):
+    assert loan_model.effect("D", {"G": 1}, {"G": 0}, n=2000).poor_overlap == 0
+    with pytest.warns(nc.NestcodecWarning, match="Overlap is poor"):
+        effect = loan_model.effect("S", {"I": 8.0}, None, seed=0, n=20_000)
+    records = loan.sample(20_000).to_pydict()
+    g, a, e = (np.array(records[name]) for name in "GAE")
+    assert effect.poor_overlap == pytest.approx(np.mean(8 - (-4 + 0.1 * (a + 35) + 2 * g + g * e) > 2 * 2.326), abs=0.1)
+
+
+def test_seeds_sizes_and_shards_agree_and_nothing_compiles_again(clinic_model):
+    whole = clinic_model.sample(9000, ALWAYS, seed=6)
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
+    assert clinic_model.sample(17, ALWAYS, seed=6).equals(whole.slice(0, 17))
+    parts = [clinic_model.sample_batches(9000, ALWAYS, seed=6, shard=(part, 3)).read_all() for part in range(3)]
+    assert pa.concat_tables(parts).equals(whole)
+    assert not clinic_model.sample(17, ALWAYS).equals(clinic_model.sample(17, ALWAYS))
+    assert clinic_model.sample(0, NEVER).schema == clinic_model.sample(12_345, {"age": 50}).schema
+    assert [event for event in compiled if "compile" in event] == []
+
+
+@pytest.mark.parametrize(
+    ("do", "message"),
+    [
+        ({"visits.treatd": True}, r"Did you mean 'visits\.treated'"),
+        ({"visits.treated": "maybe"}, r"'visits\.treated'.*'maybe' is not a value"),
+        ({"visits.treated": 2}, "2 is not a value"),
+        ({"visits.treated": nc.Shift(1)}, "Shift needs a number"),
+        ({"age": None}, "'age'.*never null"),
+        ({"age": float("nan")}, "no NaN"),
+        ({"age": nc.PerRecord([1.0, 2.0])}, "2 values for 5 records"),
+        ({"age": {1.0, 2.0}}, "for `given`"),
+        ("age=3", "maps fields to values"),
+    ],
+)
+def test_a_bad_intervention_is_refused(clinic_model, do, message):
+    with pytest.raises(nc.NestcodecError, match=message):
+        clinic_model.sample(5, do)
+
+
+def test_extrapolation_warns(clinic_model):
+    with pytest.warns(nc.NestcodecWarning, match="'age': 200.* outside the training range"):
+        assert np.isfinite(visits(clinic_model.sample(50, {"age": 200}), "score")).all()
+
+
+def wards(n, dose=None, seed=0):
+    """A causal struct in a causal struct in a list, with a confounder at each level."""
+    rng = np.random.default_rng(seed)
+    counts = 1 + rng.poisson(1, n)
+    stress = rng.normal(size=counts.sum())
+    frailty = 0.8 * stress + rng.normal(size=len(stress))
+    doses = frailty + rng.normal(size=len(stress)) if dose is None else np.full(len(stress), dose)
+    level = 2 * frailty - doses + 0.5 * rng.normal(size=len(stress))
+    outcome = np.where(rng.random(len(stress)) < expit(level - stress), "worse", "better")
+    care = pa.StructArray.from_arrays([level, doses, frailty], ["level", "dose", "frailty"])
+    stays = pa.StructArray.from_arrays([outcome, care, stress], ["outcome", "care", "stress"])
+    return pa.table({"stays": pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype("int32"), stays)})
+
+
+def test_causal_structs_nest_in_each_other_in_a_list():
+    number = nc.NumericalCodec
+    care = nc.CausalStructCodec(
+        {"level": number(), "dose": number(), "frailty": number()},
+        [("frailty", "dose"), ("frailty", "level"), ("dose", "level")],
+    )
+    fields = {"outcome": nc.CategoricalCodec(), "care": care, "stress": number()}
+    stay = nc.CausalStructCodec(fields, [("stress", "care"), ("care", "outcome"), ("stress", "outcome")])
+    model = nc.fit(wards(4000), codec=nc.StructCodec({"stays": nc.ListCodec(stay)}), seed=0)
+    ours, truth = (
+        pa.Table.from_struct_array(pc.list_flatten(table["stays"])).flatten()
+        for table in (model.sample(10_000, {"stays.care.dose": 1.0}, seed=0), wards(10_000, 1.0, seed=1))
+    )
+    for name in ("care.level", "care.frailty", "stress"):
+        assert ks_2samp(ours[name], truth[name]).statistic < 0.04
+    worse = [pc.mean(pc.equal(table["outcome"], "worse")).as_py() for table in (ours, truth)]
+    assert worse[0] == pytest.approx(worse[1], abs=0.03)
+    whole = {"level": 0.5, "dose": 0.0, "frailty": 0.25}
+    assert {str(stay["care"]) for stay in model.sample(9, {"stays.care": whole})["stays"][0].as_py()} == {str(whole)}
+    with pytest.raises(nc.NestcodecError, match=r"'stays\.outcome': 'wrose' is not a category.*Did you mean 'worse'"):
+        model.sample(5, {"stays.outcome": "wrose"})
+
+
+def test_a_confidence_interval_has_the_width_that_theory_gives():
+    rng = np.random.default_rng(0)
+    treated = rng.random(1600) < 0.5
+    data = {"t": treated, "y": treated + rng.normal(size=1600)}
+    interval = nc.confidence_interval(data, "y", {"t": True}, {"t": False}, [("t", "y")], refits=12, seed=0)
+    assert interval.low < 1 < interval.high
+    assert interval.standard_error == pytest.approx(2 / 40, rel=0.5)
+
+
+def test_fit_warns_of_a_gross_error_in_the_graph_and_not_of_the_true_one(loan_model):
+    assert loan_model.findings == []
+    with pytest.warns(nc.NestcodecWarning, match="contradicts the graph"):
+        model = nc.fit(loan.sample(2000), [edge for edge in loan.graph if tuple(edge) != ("L", "D")], max_epochs=1)
+    assert {model.findings[0].first, model.findings[0].second} == {"L", "D"}
