@@ -167,7 +167,7 @@ def load(path: str | os.PathLike[str], codecs: Iterable[type] = ()) -> Model:
             version = int(header["nestcodec"])
             if version > FORMAT_VERSION:
                 raise NestcodecError(
-                    f"{name} has format version {version}, and this nestcodec reads up to {FORMAT_VERSION}. Upgrade nestcodec."
+                    f"{name} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade nestcodec."
                 )
             tensors = {key: file.get_tensor(key) for key in names}
         if _checksum(header["description"], tensors) != header["sha256"]:

@@ -23,7 +23,7 @@ def imports(folder):
 @pytest.mark.parametrize("layer", LAYERS[1:])
 def test_a_layer_imports_only_those_below_it(layer):
     found = set(imports(layer))
-    inner = {(name.split(".") + ["the whole package"])[1] for name in found if name.startswith("nestcodec")}
+    inner = {[*name.split("."), "the whole package"][1] for name in found if name.startswith("nestcodec")}
     assert inner <= set(LAYERS[: LAYERS.index(layer) + 1])
     assert layer == "schemas" or not any(name.startswith("pyarrow") for name in found)
 

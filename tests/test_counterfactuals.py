@@ -20,6 +20,7 @@ def test_numbers_match_the_true_counterfactuals(loan_model):
     assert effect.value == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.filterwarnings("ignore:.*extrapolates")
 def test_lists_keep_their_past_and_may_grow_or_shrink(clinic_model):
     do = {"visits.treated": False}
     factual, truth = clinic.sample(3000, seed=9), clinic.sample(3000, do, seed=9)

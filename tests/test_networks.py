@@ -38,9 +38,8 @@ def test_a_node_ignores_all_but_its_parents(decoder):
 def test_every_parameter_gets_a_gradient():
     item = nc.StructCodec({"x": nc.OptionalCodec(nc.CategoricalCodec()), "y": nc.NumericalCodec()})
     specimen = Specimen(nc.ListCodec(item), seed=0, rows=64)
-    gradient = jit(
-        jax.grad(lambda p: specimen.eager_score(p, specimen.c, specimen.draw.value)[0].sum(), allow_int=True)
-    )
+    x = specimen.draw.value
+    gradient = jit(jax.grad(lambda p: specimen.eager_score(p, specimen.c, x)[0].sum(), allow_int=True))
     idle = [
         jax.tree_util.keystr(path)
         for path, leaf in jax.tree.leaves_with_path(gradient(specimen.params))

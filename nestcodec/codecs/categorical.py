@@ -134,3 +134,11 @@ class CategoricalCodec(LeafCodec):
         winning_time, extra = -jnp.log(noise.uniform()), -jnp.log(noise.uniforms(self._classes))
         clocks = winning_time[None] * then + jnp.where(self._is(x), 0.0, extra)
         return Code(jnp.argmin(jnp.where(now > 0, clocks / now, jnp.inf), axis=0))
+
+    # Classes take no shift and no range, but a plan that has those for other fields compiles them for all.
+
+    def shift(self, x: Code, delta: Code) -> Code:
+        return x
+
+    def draw_between(self, params: Params, noise: Noise, d: Classes, low: Code, high: Code) -> tuple[Code, Array]:
+        return low, jnp.zeros(len(low.number))

@@ -1,8 +1,10 @@
 """Networks that give each field of a struct its conditioning vector, c_k = H(c, {e_i : i a parent of k}).
 
 All are exact at any depth: a node reads its parents' embeddings, never their hidden states, which would show it its
-grandparents. `__call__` gives [F, H, B] for all nodes at once, for the loss; `start`, `remember` and `node` serve one at a time,
-for sampling. Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings together, H hidden units.
+grandparents. `__call__` gives [F, H, B] for all nodes at once, for the loss; `start`, `remember` and `node` serve one
+at a time, for sampling.
+
+Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings together, H hidden units.
 """
 
 from dataclasses import dataclass

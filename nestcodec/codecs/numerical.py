@@ -142,7 +142,7 @@ class NumericalCodec(LeafCodec):
         fixed, count = params[FIXED], len(self._scales)
         offsets, shown = [x.minus(Number(*fixed["centre"][0]))], [jnp.ones(x.coarse.shape, bool)]
         if count > 1:
-            # A step from a sibling stays out of the embedding, where it would show that parent to this field's children.
+            # A step from a sibling stays out, or it would show that parent to this field's children.
             previous = x.anchors.previous or _unknown(x.coarse)
             offsets.append(x.minus(Number(*previous[:2]).plus(Number(*fixed["centre"][1]))))
             shown.append(previous.known & fixed["from_previous"])

@@ -71,7 +71,7 @@ class CausalStructCodec(FieldsCodec):
     @cached_property
     def parents(self) -> Mapping[str, Sequence[str]]:
         refuse_unplaced([(name,) for name in self.unplaced])
-        return self._placed_parents | dict.fromkeys(self.sinks, list(self._placed_parents))
+        return self._placed_parents | {sink: list(self._placed_parents) for sink in self.sinks}
 
     def describe(self, child: str | None = None) -> str:
         if child is None:
@@ -81,7 +81,7 @@ class CausalStructCodec(FieldsCodec):
                 return f"(among the other {role})"
         parents = self._placed_parents.get(child)
         if parents is None:
-            return "(not placed)"
+            return "" if child in self.sinks else "(not placed)"
         return f"<- {', '.join(parents[:8])}{f' and {len(parents) - 8} more' * (len(parents) > 8)}" if parents else ""
 
 

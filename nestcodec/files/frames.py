@@ -73,7 +73,13 @@ def _convert(data: Any) -> pa.Table:
 def _from_pandas(frame: Any) -> pa.Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     index = [(name, frame.index.get_level_values(name).to_series()) for name in levels]
-    return _from_columns([*index, *frame.items()])
+    columns = [*index, *frame.items()]
+    table = _from_columns(columns)
+    # pandas' note of the nullable types, so that `to_pandas` on a sample gives them back.
+    named = zip(table.column_names, columns, strict=True)
+    empty = {name: values.array[:0] for name, (_, values) in named if hasattr(values.dtype, "__from_arrow__")}
+    noted = pa.Schema.from_pandas(sys.modules["pandas"].DataFrame(empty), preserve_index=False)
+    return table.replace_schema_metadata(noted.metadata if empty else None)
 
 
 def _from_columns(columns: Iterable[tuple[Any, Any]]) -> pa.Table:

@@ -145,8 +145,8 @@ class Answers:
                 )
             if doubtful:
                 warn(
-                    f"In {doubtful:,} records, few of {_IMPUTING_TRIES:,} tries fitted the other fields, so the values "
-                    "filled in are the best found rather than exact draws. They are unusual records, or lack many values."
+                    f"In {doubtful:,} records, few of {_IMPUTING_TRIES:,} tries fitted the other fields, so the "
+                    "values filled in are the best found, not exact draws. They are unusual, or lack many values."
                 )
 
         return self._reader(parts())

@@ -1,6 +1,7 @@
 """Log-probabilities of records, in the data's own units."""
 
 from collections import defaultdict
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ def log_probs(root: StructAdapter, network: Network, rows: int, records: pa.Arra
     parts = []
     for run, shape in list(cut(sizes, np.arange(len(records)), capacities)) or [(np.zeros(0, int), capacities)]:
         losses = jax.device_get(network.losses(batch(value, run, shape).value))
-        parts.append(map_rows(lambda array, count=len(run): array[:count], losses))  # type: ignore[misc]
+        parts.append(map_rows(itemgetter(slice(len(run))), losses))
     scores: dict[Path, np.ndarray] = defaultdict(lambda: np.zeros(len(records)))
     for path, nats in root.losses(jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)):
         scores[path] -= nats

@@ -1,6 +1,5 @@
 """From an Arrow schema and a graph of dotted paths to an unfitted codec tree."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -129,8 +128,9 @@ def _split_graph(graph: Any, root: pa.DataType) -> dict[Path, CausalGraph]:
     placed: dict[Path, dict[str, None]] = defaultdict(dict, {(): {}})
     lifted, blocks = defaultdict(list), defaultdict(list)
     for group in found.values():
-        for path, depth in ((path, depth) for path in group for depth in range(len(path))):
-            placed[path[:depth]][path[depth]] = None
+        for path in group:
+            for depth, name in enumerate(path):
+                placed[path[:depth]][name] = None
         if len({path[:-1] for path in group}) > 1:
             raise NestcodecError(f"The block of {', '.join(map(dotted, group))} must hold fields of one struct.")
         if len(group) > 1:
@@ -140,7 +140,7 @@ def _split_graph(graph: Any, root: pa.DataType) -> dict[Path, CausalGraph]:
             raise NestcodecError(
                 f"The edge {dotted(cause)} -> {dotted(effect)} joins a field to a part of itself. Remove it."
             )
-        shared = min(len(os.path.commonprefix([cause, effect])), len(cause) - 1)  # type: ignore[type-var]
+        shared = next((n for n, name in enumerate(cause) if name != effect[n]), len(cause) - 1)
         lifted[cause[:shared]].append((cause[shared:], effect[shared:]))
     return {path: CausalGraph(tuple(names), tuple(lifted[path]), tuple(blocks[path])) for path, names in placed.items()}
 

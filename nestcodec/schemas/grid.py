@@ -71,7 +71,7 @@ class Grid:
     def numbers(self, array: pa.Array) -> np.ndarray:
         values = raw(array)
         if self.whole and pa.types.is_floating(array.type) and array.type.bit_width < 64:
-            rounded = np.round(values, self.decimals)
+            rounded = np.round(np.where(np.isfinite(values), values, 0), self.decimals)
             values = np.where(rounded.astype(f"float{array.type.bit_width}") == values, rounded, values)
         return self.measure(values)
 

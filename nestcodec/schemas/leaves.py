@@ -90,11 +90,14 @@ class NumberAdapter(LeafAdapter):
     @cached_property
     def _rough_atoms(self) -> tuple[np.ndarray, pa.Array]:
         """The atoms that do not survive the trip through 32 bits: what the device gives, and what they are."""
-        centre = self.scale.centre
-        drawn = (np.asarray(self.scale.atoms) - centre).astype(np.float32).astype(np.float64) + centre
-        back = self.grid.to_arrow(drawn, self.type)
-        rough = np.array([a != b for a, b in zip(back, self.atoms, strict=True)], bool)
-        return drawn[rough], self.atoms.filter(pa.array(rough, pa.bool_()))
+        atoms, centre = np.asarray(self.scale.atoms), self.scale.centre
+        # As the sampler draws them, and as they come back from being shifted by nothing.
+        numbers = np.append((atoms - centre).astype(np.float32) + np.float64(centre), Number.split(atoms).joined())
+        exact = pa.concat_arrays([self.atoms] * 2)
+        back = self.grid.to_arrow(numbers, self.type)
+        rough = np.flatnonzero([mine != theirs for mine, theirs in zip(back, exact, strict=True)])
+        rough = rough[np.argsort(numbers[rough])]
+        return numbers[rough], exact.take(rough)
 
     def to_arrow(self, value: Number, rendering: Rendering) -> pa.Array:
         numbers, (drawn, exact) = value.joined(), self._rough_atoms
@@ -113,6 +116,8 @@ class NumberAdapter(LeafAdapter):
         outside = (numbers < ends[0]) | (numbers > ends[1])
         if action == Action.SET and outside.any():
             low, high = self.grid.to_arrow(np.trunc(ends) if self.grid.whole else ends, self.type)
+            if pa.types.is_floating(self.type):
+                low, high = (f"{end.as_py():.4g}" for end in (low, high))
             warn(
                 f"Field {dotted(self.path)!r}: {values[int(outside.argmax())]} is outside the training range, about "
                 f"{low} to {high}, so the result extrapolates."
@@ -147,7 +152,7 @@ class CategoryAdapter(LeafAdapter):
             known = self.labels.to_pylist()
             remedy = suggestion(str(value), map(str, known)) if is_text(self.type) else f"Choose from {known[:12]}."
             raise self.error(
-                f"{value!r} is not a category that at least {MIN_RECORDS} training records hold. {remedy if known else ''}"
+                f"{value!r} is not a category that {MIN_RECORDS} training records hold. {remedy if known else ''}"
             )
 
 

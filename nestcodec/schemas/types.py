@@ -68,7 +68,7 @@ def field_paths(kind: pa.DataType, path: Path = (), depth: int = 0) -> Iterator[
     kind = stored(kind)
     if depth > MAX_DEPTH:
         raise NestcodecError(
-            f"Field {dotted(path)!r} is nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten or drop it."
+            f"Field {dotted(path)!r} is nested more than {MAX_DEPTH} levels deep. Flatten it, or drop it."
         )
     if is_list(kind):
         yield from field_paths(item_field(kind).type, path, depth + 1)
