@@ -10,10 +10,10 @@ import click
 
 from benchmarks import report
 from benchmarks.harness import Settings
-from benchmarks.suites import causal, effects, fidelity, table1
+from benchmarks.suites import causal, effects, fidelity, scale, table1
 from benchmarks.systems import PEERS
 
-SUITES = {"table1": table1, "causal": causal, "effects": effects, "fidelity": fidelity}
+SUITES = {"table1": table1, "causal": causal, "effects": effects, "fidelity": fidelity, "scale": scale}
 HOME = Path(__file__).parent
 COUNT = click.IntRange(min=1)
 MINUTES = click.FloatRange(min=0, min_open=True)
@@ -46,6 +46,8 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
               alarm (alarm/alarm.bif) and lalonde (lalonde/{nsw_dw,cps_controls,psid_controls}.csv).
     fidelity  Quality, time and memory on each folder of --data that holds train.parquet and test.parquet.
               Three seeds. Peer: argn (TabularARGN).
+    scale     Time and memory of the commands along each axis: records, fields, length, depth, categories,
+              and from --data customers (cdnow/train.parquet).
 
     Each suite prints its tables, and writes SUITE.md and SUITE.json (with every run) to the output folder, beside the
     synthetic records and the workers' log. A timed fit has a process of its own and an empty compilation cache; its

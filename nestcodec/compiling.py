@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 
-# On a CPU these halve the compilation time, and the code runs about as fast.
-_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-if jax.__version_info__ < (0, 11):
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None, **options)
+def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
+    """As `jax.jit`. A `brief` function runs for so short a time in all that it is worth slowing to compile it sooner."""
+    # On a CPU this level compiles a quarter faster, and the code runs as fast.
+    settings: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if brief and jax.__version_info__ < (0, 11):
+        settings["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)

@@ -12,7 +12,7 @@ from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_table
 from nestcodec.model import Do
 from nestcodec.schemas.types import as_records
-from nestcodec.training.corpus import Corpus
+from nestcodec.training.corpus import Corpus, held_out_size
 from nestcodec.training.fit import fit
 from nestcodec.training.loop import Training, progress_bar
 from nestcodec.training.schedule import Limits
@@ -69,7 +69,7 @@ def confidence_interval(
     ):
         drawn = rng.integers(len(everyone), size=len(everyone))
         left_out = np.setdiff1d(np.arange(len(everyone)), drawn)
-        resampled, held_out = everyone.take(drawn), everyone.take(rng.permutation(left_out)[: max(len(drawn) // 10, 2)])
+        resampled, held_out = everyone.take(drawn), everyone.take(rng.permutation(left_out)[: held_out_size(len(drawn))])
         corpus = Corpus(everyone, [lambda part=resampled: part], held_out or everyone, len(drawn), len(drawn), {})  # type: ignore[misc]
         params, _ = Training(model.adapter, corpus, refit_seed, limits).run(None, progress=False)
         with warnings.catch_warnings(action="ignore", category=NestcodecWarning):  # the first fit has given them

@@ -56,15 +56,15 @@ class Request(NamedTuple):
 def _compiled(codec: Codec) -> tuple[Any, Any]:
     """Give the loss and the sampler. Refits of one tree share them."""
 
-    def sample(params: Params, request: Request, actions: frozenset[Action], room: int) -> Draw:
+    def sample(params: Params, request: Request, actions: frozenset[Action], gauges: bool, room: int) -> Draw:
         noise, active, orders, x = request
-        plan = Plan(active, orders, actions=actions, room=room)
+        plan = Plan(active, orders, actions=actions, gauges=gauges, room=room)
         if x is not None:
             factual = Factual(x, distribution(codec, params, x), active, jnp.arange(len(active)))
             plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
         return codec.sample(params["codec"], noise, _condition(params, len(active)), plan)._replace(embedding=None)
 
-    return jit(partial(losses, codec)), jit(sample, static_argnums=(2, 3))
+    return jit(partial(losses, codec), brief=True), jit(sample, static_argnums=(2, 3, 4))
 
 
 class Network:
@@ -77,5 +77,5 @@ class Network:
     def losses(self, x: Tree) -> Tree:
         return self._losses(self._params, x)
 
-    def sample(self, request: Request, actions: frozenset[Action], room: int) -> Draw:
-        return self._sample(self._params, request, actions, room)
+    def sample(self, request: Request, actions: frozenset[Action], gauges: bool, room: int) -> Draw:
+        return self._sample(self._params, request, actions, gauges, room)

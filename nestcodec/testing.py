@@ -147,7 +147,9 @@ def stacking_changes_nothing(specimen: Specimen) -> None:
         hash(specimen.codec.signature)
         members = [specimen.params, specimen.jittered(specimen.params, 0.1)]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
-        together = jit(jax.vmap(specimen.eager_score, (0, None, None), axis_size=2))(stacked, specimen.c, specimen.draw.value)[0]
+        together = jit(jax.vmap(specimen.eager_score, (0, None, None), axis_size=2))(
+            stacked, specimen.c, specimen.draw.value
+        )[0]
         apart = np.stack([specimen.losses(specimen.draw.value, member) for member in members])
         chex.assert_trees_all_close(np.asarray(together), apart, **_CLOSE)
 

@@ -28,7 +28,7 @@ def write_with_progress(reader: "pa.RecordBatchReader", output: Path, total: int
 @click.argument("data", type=INPUT)
 @options.output_option("The model file to write.")
 @options.fitting_options
-@click.option("--validation", type=INPUT, help="Records for early stopping, in place of a held-out tenth.")
+@click.option("--validation", type=INPUT, help="Records for early stopping, in place of a held-out part.")
 @options.seed_option
 @options.reading_options
 def fit(

@@ -46,7 +46,7 @@ class CategoricalCodec(LeafCodec):
     shares: np.ndarray | None = None
     draws_rare: bool = False
     match: Match | None = None
-    padding: tuple[int, ...] = (0, 0, 0)
+    padding: tuple[int, ...] = (0, 0, 0, 0)
     provisional: bool = False
     note: str = ""
 
@@ -116,9 +116,9 @@ class CategoricalCodec(LeafCodec):
         return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), (d.roughness,))
 
     def _drawable(self, params: Params, d: Classes, rare_too: Array) -> Array:
-        """Give the probabilities [K, B] that sampling uses."""
+        """Give the probabilities [K, B] that sampling uses, up to a factor."""
         allowed = (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"] | rare_too
-        return jax.nn.softmax(jnp.where(allowed, d.log_probs.T, NEVER), axis=0)
+        return jnp.where(allowed, jnp.exp(d.log_probs.T), 0.0)
 
     def draw(self, params: Params, noise: Noise, d: Classes) -> Code:
         return Code(pick(self._drawable(params, d, False), noise.uniform()))
@@ -126,6 +126,7 @@ class CategoricalCodec(LeafCodec):
     def carry(self, params: Params, noise: Noise, x: Code, factual: Classes, d: Classes) -> Code:
         was_rare = (x.number == RARE)[None]
         then, now = self._drawable(params, factual, was_rare), self._drawable(params, d, was_rare)
+        then /= then.sum(axis=0, keepdims=True)
         if self.ordered:
             below = jnp.arange(self._classes)[:, None] < x.number[None]
             quantile = jnp.sum(then * jnp.where(self._is(x), noise.uniform()[None], below.astype(then.dtype)), axis=0)

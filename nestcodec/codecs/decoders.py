@@ -46,16 +46,27 @@ class Wiring:
         inside = np.arange(self.sizes.max())[None] < self.sizes[:, None]
         return np.where(inside, self.offsets[:, None] + np.arange(self.sizes.max())[None], 0), inside
 
+    @cached_property
+    def drawn_place(self) -> np.ndarray:
+        """[I]: where each column lies in sampling, which keeps them in the order that they are drawn."""
+        in_order = [
+            np.arange(start, start + size)
+            for start, size in zip(self.offsets[self.order], self.sizes[self.order], strict=True)
+        ]
+        return np.argsort(np.concatenate([np.arange(self.condition_size), *in_order]))
+
     def start(self, c: Array) -> Array:
         """Give the columns [I + padding, B] before any node is drawn."""
         return jnp.pad(c.T, ((0, self.sizes.sum() + self.sizes.max()), (0, 0)))
 
     def remember(self, columns: Array, node: Array, embedding: Array) -> Array:
-        """Write a node's embedding, which may come padded, into its columns."""
-        embedding, offset = embedding.T[: self.sizes.max()], jnp.asarray(self.offsets)[node]
-        own = (jnp.arange(len(embedding)) < jnp.asarray(self.sizes)[node])[:, None]
-        window = jax.lax.dynamic_slice_in_dim(columns, offset, len(embedding))
-        return jax.lax.dynamic_update_slice_in_dim(columns, jnp.where(own, embedding, window), offset, 0)
+        """Write a node's embedding. If it comes padded, the next node overwrites the padding."""
+        starts = (self.condition_size + np.cumsum(self.sizes[self.order]) - self.sizes[self.order])[
+            np.argsort(self.order)
+        ]
+        return jax.lax.dynamic_update_slice_in_dim(
+            columns, embedding.T[: self.sizes.max()], jnp.asarray(starts)[node], 0
+        )
 
 
 def one(array: Array, node: Array) -> Array:
@@ -110,7 +121,8 @@ class EdgeDecoder(hk.Module):
 
     def node(self, columns: Array, node: Array) -> Array:
         weights = jnp.where(one(self.wiring.reads, node), one(self.weights, node)[0], 0.0)
-        return self.nodes((weights @ columns[: weights.shape[1]])[None], node)[0].T
+        weights = weights[:, np.argsort(self.wiring.drawn_place)]
+        return self.nodes((jnp.pad(weights, ((0, 0), (0, self.wiring.sizes.max()))) @ columns)[None], node)[0].T
 
 
 class AttentionDecoder(hk.Module):
@@ -160,4 +172,6 @@ class AttentionDecoder(hk.Module):
         return self.wiring.remember(columns, node, embedding)
 
     def node(self, columns: Array, node: Array) -> Array:
-        return self._attend(columns, one(self.queries, node), one(self.wiring.parents, node))[:, 0]
+        return self._attend(columns[self.wiring.drawn_place], one(self.queries, node), one(self.wiring.parents, node))[
+            :, 0
+        ]

@@ -55,7 +55,8 @@ class Network:
 
 
 def activation(x: Array) -> Array:
-    return jax.nn.silu(x)
+    """SiLU with a straight ramp for its sigmoid: it learns as well, and needs no exponential."""
+    return x * jnp.clip(x / 5 + 0.5, 0.0, 1.0)
 
 
 @jax.custom_jvp
@@ -118,6 +119,11 @@ class Block(NamedTuple):
     bias: Array = 0.0
 
 
+def _product(weights: Array, columns: Array) -> Array:
+    """XLA runs a product with a single row as a slow scalar loop, so that gets a second row of zeros."""
+    return (jnp.pad(weights, ((0, 1), (0, 0))) @ columns)[:1] if len(weights) == 1 else weights @ columns
+
+
 class Head(hk.Module):
     """Reads blocks of outputs from a conditioning vector.
 
@@ -140,5 +146,5 @@ class Head(hk.Module):
 
     def __call__(self, c: Array) -> list[Terms]:
         straight = jnp.stack([c.T[0], jnp.ones(len(c))])
-        flexible = [jnp.where(self.hidden, weights, 0.0) @ c.T for weights, _ in self.blocks]
+        flexible = [_product(jnp.where(self.hidden, weights, 0.0), c.T) for weights, _ in self.blocks]
         return [Terms(part + line @ straight, part) for part, (_, line) in zip(flexible, self.blocks, strict=True)]

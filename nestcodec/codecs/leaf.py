@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.noise import Noise, pick
-from nestcodec.codecs.plan import DRAWN, Action, Draw, Order, Plan, Report, is_action
+from nestcodec.codecs.plan import DRAWN, Action, Draw, Plan, Report, is_action
 from nestcodec.codecs.protocol import Codec, Params, Socket, total_loss
 from nestcodec.codecs.values import Anchors, Array, Tree, count_rows, is_scalar, select
 
@@ -71,7 +71,7 @@ class LeafCodec(Codec):
             carried = self.carry(params, noise.fold(1), factual.value, factual.distribution, d)
             x = select(factual.known, select(moved, carried, factual.value), x)
         if plan.orders is not None:
-            x, source, report = self._obey(params, noise.fold(2), x, d, plan.orders, plan.actions)
+            x, source, report = self._obey(params, noise.fold(2), x, d, plan)
         if factual is not None:
             same = factual.known & _equal(x, factual.value)
             source = jnp.where(same & (source == DRAWN), factual.source, source)
@@ -79,14 +79,13 @@ class LeafCodec(Codec):
         embedding, _ = self.encode(params, x._replace(anchors=anchors) if is_scalar(x) else x)
         return Draw(x, source if plan.copies else None, embedding, report)
 
-    def _obey(
-        self, params: Params, noise: Noise, x: Tree, d: Tree, order: Order, actions: frozenset[Action]
-    ) -> tuple[Tree, Array, Report]:
-        rows = len(order.action)
+    def _obey(self, params: Params, noise: Noise, x: Tree, d: Tree, plan: Plan) -> tuple[Tree, Array, Report]:
+        order, actions, rows = plan.orders, plan.actions, len(plan.active)
         source, report = jnp.full(rows, DRAWN, jnp.int32), Report.quiet(rows)
 
         def option(choice: Array) -> Tree:
-            return jax.tree.map(lambda options: options[jnp.arange(rows), choice], order.options)
+            rows = slice(None) if isinstance(choice, int) else jnp.arange(len(choice))
+            return jax.tree.map(lambda options: options[rows, choice], order.options)
 
         if Action.SHIFT in actions:
             shifted = is_action(order.action, Action.SHIFT)
@@ -94,7 +93,7 @@ class LeafCodec(Codec):
         if Action.SET in actions:
             fixed = is_action(order.action, Action.SET)
             x, source = select(fixed, option(0), x), jnp.where(fixed, order.source, source)
-        if actions & {Action.SET, Action.SHIFT}:
+        if plan.gauges:
             forced = is_action(order.action, Action.SET) | is_action(order.action, Action.SHIFT)
             report = report._replace(support=jnp.where(forced, self.support(params, x, d), 1.0))
         if Action.GIVEN in actions:

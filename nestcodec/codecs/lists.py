@@ -13,7 +13,7 @@ from nestcodec.codecs.buffer import Buffer, compact
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.flag import Flag
 from nestcodec.codecs.history import POSITION_FEATURES, History, accumulate, describe_position, shifted
-from nestcodec.codecs.layers import Conditioner, Network
+from nestcodec.codecs.layers import Conditioner, Dense, Network
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Gate, Plan, Report, blank_source
 from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
@@ -37,6 +37,7 @@ from nestcodec.codecs.values import (
 MAX_LENGTH = 10_000
 _LANES = 256
 _STOP_WIDTH = 32
+_WIDEST_CONDITION = 256  # or it would grow with the square of the depth of nesting
 
 
 class ListOrders(NamedTuple):
@@ -127,7 +128,7 @@ class ListCodec(Codec):
         return Network(History, self.item.embedding_size, self.width)
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
-        inputs = socket.condition_size + self.embedding_size
+        inputs = min(socket.condition_size, _WIDEST_CONDITION) + self.embedding_size
         another = np.clip(self._survival / np.maximum(np.append(1, self._survival[:-1]), 1e-30), 1e-6, 1 - 1e-6)
         params = {
             "item": self.item.init(rng, Socket(inputs if self.item.composite else 2 * self.width)),
@@ -138,7 +139,12 @@ class ListCodec(Codec):
         }
         if not self.item.composite:
             params["next"] = Network(Conditioner, inputs, 2 * self.width).init(rng)
+        if socket.condition_size > _WIDEST_CONDITION:
+            params["narrow"] = Network(Dense, socket.condition_size, _WIDEST_CONDITION).init(rng)
         return params
+
+    def _narrowed(self, params: Params, c: Array) -> Array:
+        return Network(Dense, c.shape[1], _WIDEST_CONDITION)(params["narrow"], c) if "narrow" in params else c
 
     def _empty(self, rows: int) -> Past:
         return Past(
@@ -169,7 +175,7 @@ class ListCodec(Codec):
         return whole.vector(), Ragged(x.starts, x.lengths, (places, after, h))
 
     def decode(self, params: Params, c: Array, h: Ragged) -> Tree:
-        places, after, item_context = h.items
+        (places, after, item_context), c = h.items, self._narrowed(params, c)
         item_c = take(c, places.owner)
         before = masked(after.count > 1, jax.tree.map(shifted, after))
         item = self.item.decode(params["item"], self._item_condition(params, item_c, before), item_context)
@@ -208,7 +214,14 @@ class ListCodec(Codec):
             x, (_, d), known, _ = take(plan.factual, lanes.owner)
             row = x.starts + position
             factual = Factual(take(x.items, row), take(d.items[1], row), known & (position < x.lengths), row)
-        return Plan(lanes.busy, orders, factual, disturbed, lanes.previous, None, plan.actions, plan.room)
+        return plan.but(
+            active=lanes.busy,
+            orders=orders,
+            factual=factual,
+            disturbed=disturbed,
+            previous=lanes.previous,
+            sibling=None,
+        )
 
     def _advance(self, params: Params, noise: Noise, c: Array, plan: Plan, lanes: Lanes) -> tuple[Lanes, Draw, Array]:
         """Draw one item in every lane, and whether another follows it."""
@@ -230,7 +243,7 @@ class ListCodec(Codec):
         return Lanes(lanes.busy, lanes.owner, past, previous, report.merge(noticed)), draw, another
 
     def sample(self, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:
-        rows, width = len(c), min(len(c), _LANES)
+        rows, width, c = len(c), min(len(c), _LANES), self._narrowed(params, c)
         started, report = self._continue(params, noise, c, plan, jnp.arange(rows), self._empty(rows), plan.disturbed)
         started &= plan.active
         queue, waiting = jnp.nonzero(started, size=rows)[0], jnp.sum(started)

@@ -18,6 +18,7 @@ class Sizes(NamedTuple):
     classes: int = 0
     breaks: int = 0
     scales: int = 0
+    knots: int = 0
 
     def covering(self, *others: tuple[int, ...]) -> "Sizes":
         return Sizes(*map(max, zip(self, *others, strict=True)))

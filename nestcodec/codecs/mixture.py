@@ -57,24 +57,25 @@ class Mixture(NamedTuple):
         inside = _log_mass(self._standard(self.low), self._standard(jnp.minimum(score[None], self.high)))
         return jnp.where(score > self.low[0], jnp.exp(self.log_weights + inside - self._log_totals()).sum(axis=0), 0.0)
 
-    def between(self, low: Array, high: Array, atoms_inside: Array) -> tuple["Mixture", Array]:
-        """Give the mixture cut down to a range of scores, without normalising it, and the log of its mass."""
-        cut = self._replace(low=jnp.maximum(self.low, low[None]), high=jnp.minimum(self.high, high[None]))
+    def between(self, ends: Array, atoms_inside: Array) -> tuple["Mixture", Array]:
+        """Give the mixture cut down to a range of scores, and the log of the mass that it had there."""
+        cut = self._replace(low=jnp.maximum(self.low, ends[:1]), high=jnp.minimum(self.high, ends[1:]))
         log_weights = jnp.where(cut.low < cut.high, self.log_weights + cut._log_totals() - self._log_totals(), -jnp.inf)
-        cut = cut._replace(log_atoms=jnp.where(atoms_inside, self.log_atoms, -jnp.inf), log_weights=log_weights)
-        return cut, jax.nn.logsumexp(jnp.concatenate([cut.log_atoms, log_weights]), axis=0)
+        log_atoms = jnp.where(atoms_inside, self.log_atoms, -jnp.inf)
+        log_mass = jax.nn.logsumexp(jnp.concatenate([log_atoms, log_weights]), axis=0)
+        return cut._replace(log_atoms=log_atoms - log_mass[None], log_weights=log_weights - log_mass[None]), log_mass
 
     def draw(self, noise: Noise) -> tuple[Array, Array]:
         """Draw an atom's number, or else -1 and a score."""
-        atoms = len(self.log_atoms)
-        chosen = pick(jax.nn.softmax(jnp.concatenate([self.log_atoms, self.log_weights]), axis=0), noise.uniform())
-        logistic = jnp.maximum(chosen - atoms, 0)[None]
+        atoms, weights = jnp.exp(self.log_atoms), jnp.exp(self.log_weights)
+        is_atom = noise.fold(2).uniform() * (atoms.sum(axis=0) + weights.sum(axis=0)) < atoms.sum(axis=0)
+        logistic = pick(weights, noise.uniform())[None]
         centre, sharpness = (jnp.take_along_axis(part, logistic, axis=0)[0] for part in (self.centres, self.sharpness))
         low, high = (self.low[0] - centre) * sharpness, (self.high[0] - centre) * sharpness
         quantile, mass = noise.fold(0).uniform(), _log_mass(low, high)
         under = jnp.logaddexp(jax.nn.log_sigmoid(low), jnp.log(quantile) + mass)
         over = jnp.logaddexp(jax.nn.log_sigmoid(-high), jnp.log1p(-quantile) + mass)
-        return jnp.where(chosen < atoms, chosen, -1), centre + (under - over) / sharpness
+        return jnp.where(is_atom, pick(atoms, noise.uniform()), -1), centre + (under - over) / sharpness
 
     def invert(self, quantile: Array, atom_scores: Array) -> tuple[Array, Array]:
         """Find by bisection where the CDF reaches `quantile`: at an atom's number, or else -1 and a score."""

@@ -7,6 +7,8 @@ import numpy as np
 
 from nestcodec.codecs.values import Array
 
+_BLOCK = 16
+
 
 def _scramble(bits: Array) -> Array:
     """MurmurHash3's finaliser: a bijection on 32 bits in which each input bit flips about half the output bits."""
@@ -48,10 +50,19 @@ class Noise(NamedTuple):
         return Noise(self.high[None], self.low[None]).fold(jnp.arange(count)[:, None]).uniform()
 
 
+def _running_sums(weights: Array) -> Array:
+    """Sum [K, B] cumulatively by triangular products, block by block, which is several times as fast as `cumsum`."""
+    size, rows = weights.shape
+    if size <= 3 * _BLOCK:
+        return jnp.matmul(np.tri(size, dtype=np.float32), weights, precision="highest")
+    blocks = jnp.pad(weights, ((0, -size % _BLOCK), (0, 0))).reshape(-1, _BLOCK, rows)
+    within = jnp.matmul(np.tile(np.tri(_BLOCK, dtype=np.float32), (len(blocks), 1, 1)), blocks, precision="highest")
+    before = _running_sums(within[:, -1]) - within[:, -1]
+    return (within + before[:, None]).reshape(-1, rows)[:size]
+
+
 def pick(weights: Array, quantile: Array) -> Array:
     """Invert the CDF of unnormalised `weights` [K, B]. A class of weight zero is never picked."""
-    running = jnp.cumsum(weights, axis=0)
-    classes = jnp.arange(len(weights))[:, None]
-    last = jnp.max(jnp.where(weights > 0, classes, 0), axis=0)
-    reached = (running > (quantile * running[-1])[None]) & (weights > 0)
-    return jnp.min(jnp.where(reached, classes, last[None]), axis=0)
+    size, running = len(weights), _running_sums(weights)
+    started = (running - weights <= (quantile * running[-1])[None]) & (weights > 0)
+    return jnp.max(jnp.where(started, np.arange(size, dtype=np.float32)[:, None], 0.0), axis=0).astype(jnp.int32)

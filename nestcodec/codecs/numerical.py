@@ -72,7 +72,7 @@ class NumericalCodec(LeafCodec):
     side: int = 0
     echo_share: float = 0.0
     match: Match | None = None
-    padding: tuple[int, ...] = (0, 0, 0)
+    padding: tuple[int, ...] = (0, 0, 0, 0)
     provisional: bool = False
     note: str = ""
 
@@ -84,7 +84,8 @@ class NumericalCodec(LeafCodec):
     @property
     def sizes(self) -> Sizes:
         atoms = max(1, *(len(scale.atoms) for scale in self._scales))
-        return Sizes(atoms, count_breaks(self.match), len(self._scales)).covering(self.padding)
+        knots = 2 ** max(len(scale.knots) - 2 for scale in self._scales).bit_length()
+        return Sizes(atoms, count_breaks(self.match), len(self._scales), knots).covering(self.padding)
 
     @property
     def _atoms(self) -> int:
@@ -128,13 +129,13 @@ class NumericalCodec(LeafCodec):
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._scales)
         echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else NEVER
-        fixed = stacked_tables(self._scales, self._atoms + 1)
+        fixed = stacked_tables(self._scales, self._atoms + 1, self.sizes.knots)
         fixed |= {"whole": np.array(self.whole), "side": np.float32(self.side), "echo": np.float32(echo)}
         fixed |= {f"from_{role}": np.array(self.steps_from == role) for role in Anchors._fields}
         return {
             "table": self._table.init(rng),
             "head": self._head(socket.condition_size).init(rng),
-            "blend": np.tile(np.float32([0.25, 0, 0]), (count, 1)),
+            "blend": np.tile(np.array([0.25, 0, 0], np.float32), (count, 1)),
             FIXED: fixed | match_tables(self.match, self.sizes._replace(classes=self._atoms + 1)),
         }
 
@@ -292,7 +293,7 @@ class NumericalCodec(LeafCodec):
         )
         frame, offsets = d.frame._replace(low=low, high=high), self._atom_offsets(params, d.frame)
         inside = (low[None] <= offsets) & (offsets <= high[None])
-        mixture, log_mass = _transposed(d.mixture).between(*self._edges(params, frame, low, high), inside)
+        mixture, log_mass = _transposed(d.mixture).between(self._edges(params, frame, low, high), inside)
         return self._number(params, noise, frame, *mixture.draw(noise)), jnp.where(low <= high, log_mass, -jnp.inf)
 
     def shift(self, x: Number, delta: Number) -> Number:

@@ -13,7 +13,7 @@ from nestcodec.codecs.layers import parameter
 from nestcodec.codecs.values import Array, Tree
 
 _DIRECT_PARENTS = 6
-_POOL = 48
+_POOL = 32
 
 
 class Routes(NamedTuple):
@@ -51,7 +51,8 @@ class PooledDecoder(hk.Module):
         self.pool_scale = (np.maximum(self.routes.prefix, 1) ** -0.5).astype(np.float32)[:, None, None]
 
     def _read(self, columns: Array, pools: Array, node: Array = None) -> Array:
-        tables = (self.weights, self.routes.columns, self.routes.real, self.pool_scale)
+        direct = self.routes.columns if node is None else self.wiring.drawn_place[self.routes.columns]
+        tables = (self.weights, direct, self.routes.real, self.pool_scale)
         weights, direct, real, scale = tables if node is None else (one(table, node) for table in tables)
         inputs = jnp.concatenate([jnp.where(real[..., None], columns[direct], 0.0), scale * pools], axis=1)
         return self.nodes(weights @ inputs, node)
@@ -67,8 +68,11 @@ class PooledDecoder(hk.Module):
 
     def remember(self, memory: Tree, node: Array, embedding: Array) -> Tree:
         columns, pools = self.wiring.remember(memory[0], node, embedding), memory[1]
-        own, inside = (one(table, node) for table in self.wiring.own_columns)
-        message = one(self.messages, node) @ jnp.where(inside[..., None], columns[own], 0.0)
+        padding = ((0, self.messages.shape[-1]), (0, 0))
+        inside = one(self.wiring.own_columns[1], node)[..., None]
+        message = one(self.messages, node) @ jnp.where(
+            inside, jnp.pad(embedding.T, padding)[None, : inside.shape[1]], 0.0
+        )
         rank = jnp.asarray(np.argsort(self.wiring.order))[node]
         return columns, jax.lax.dynamic_update_slice_in_dim(pools, one(pools, rank) + message, rank + 1, 0)
 

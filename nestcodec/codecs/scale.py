@@ -16,7 +16,6 @@ from scipy.special import ndtr
 from nestcodec.codecs.match import padded
 from nestcodec.codecs.values import Array, Number
 
-MAX_KNOTS = 512
 WARPS = 3
 FAR = 1e30  # stands for "no bound" where infinity would make gradients NaN
 
@@ -70,7 +69,7 @@ class Scale:
 
         return np.stack([self.scores, standardised(self.knots), standardised(logarithm)], axis=1)
 
-    def tables(self, atoms: int) -> dict[str, np.ndarray]:
+    def tables(self, atoms: int, knots_kept: int) -> dict[str, np.ndarray]:
         knots, warps, (first, last) = self.knots - self.centre, self._warps(), np.array(self.span) - self.centre
         slopes = np.maximum(np.diff(warps, axis=0) / np.diff(knots)[:, None], 1e-30)
         segments = np.concatenate([knots[:-1, None], warps[:-1], slopes], axis=1)
@@ -78,7 +77,7 @@ class Scale:
         # Causes far outside the training range are held at its edge, where the networks still mean something.
         reach = np.where(np.isfinite([self.low, self.high]), 0.5, 1.0) * (last - first)
         return {
-            "segments": np.pad(segments, ((0, MAX_KNOTS - len(segments)), (0, 0)), "edge").astype(np.float32),
+            "segments": np.pad(segments, ((0, knots_kept - len(segments)), (0, 0)), "edge").astype(np.float32),
             "centre": np.array(Number.split(np.float64(self.centre))[:2]),
             "bounds": np.clip(np.array([self.low, self.high]) - self.centre, -FAR, FAR).astype(np.float32),
             "reach": np.array([first - reach[0], last + reach[1]], np.float32),
@@ -99,20 +98,17 @@ class Scale:
         return mean, max(np.sqrt(np.average((points - mean) ** 2, weights=weights)), (last - first) / 20)
 
 
-def stacked_tables(scales: Sequence[Scale], atoms: int) -> dict[str, np.ndarray]:
-    return jax.tree.map(lambda *tables: np.stack(tables), *(scale.tables(atoms) for scale in scales))
+def stacked_tables(scales: Sequence[Scale], atoms: int, knots: int) -> dict[str, Array]:
+    return jax.tree.map(lambda *tables: np.stack(tables), *(scale.tables(atoms, knots) for scale in scales))
 
 
 def _search(edges: Array, scale: Array, values: Array) -> Array:
-    """Find, in the flattened `edges` [S, J], the last edge of each row's scale that is not above its value."""
-    edges = jnp.asarray(edges).reshape(-1)
-
-    def halve(step: Array, found: Array) -> Array:
-        further = found + (MAX_KNOTS // 2 >> step)
-        return jnp.where(edges.at[further].get(mode="promise_in_bounds") <= values, further, found)
-
-    start = jnp.broadcast_to(scale * MAX_KNOTS, values.shape)
-    return jax.lax.fori_loop(0, MAX_KNOTS.bit_length() - 1, halve, start)
+    """Find, in the flattened `edges` [S, J a power of two], the last edge of each row's scale that is not above its value."""
+    size, flat = edges.shape[-1], jnp.asarray(edges).reshape(-1)
+    found = jnp.broadcast_to(scale * size, values.shape)
+    for stride in size >> np.arange(1, size.bit_length()):
+        found += jnp.where(flat.at[found + stride].get(mode="promise_in_bounds") <= values, stride, 0)
+    return found
 
 
 def _segment(segments: Array, index: Array) -> tuple[Array, Array, Array]:

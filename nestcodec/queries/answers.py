@@ -12,7 +12,7 @@ import pyarrow.dataset as ds
 
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs.plan import Action, Report
-from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
 from nestcodec.network import Network
@@ -47,8 +47,8 @@ class Answers:
     def _rows(self) -> int:
         return batch_rows(self.network)
 
-    def _drawer(self, seed: int, demands: Sequence[Demand], filling: Sequence[Path] | None = None) -> Drawer:
-        drawer = Drawer(self.root, self.network, self._rows, seed, demands, filling)
+    def _drawer(self, seed: int, demands: Sequence[Demand], **options: Any) -> Drawer:
+        drawer = Drawer(self.root, self.network, self._rows, seed, demands, **options)
         drawer.check()
         return drawer
 
@@ -95,9 +95,10 @@ class Answers:
 
         return self._reader(parts())
 
-    def _counterfactuals(self, dataset: ds.Dataset, do: Any, seed: int, draws: int, role: str = "`do`") -> Drawn:
-        demands = self._interventions(do, dataset.count_rows(), role)
-        drawer = self._drawer(seed, [*protections(self.root, demands), *demands])
+    def _counterfactuals(self, dataset: ds.Dataset, do: Any, seed: int, draws: int, role: str | None = None) -> Drawn:
+        """`role` names the arm of an effect, which also needs to know how probable its treatment was."""
+        demands = self._interventions(do, dataset.count_rows(), role or "`do`")
+        drawer = self._drawer(seed, [*protections(self.root, demands), *demands], gauges=role is not None)
 
         def jobs() -> Iterator[Job]:
             for first, records in self._parts(dataset):
@@ -117,7 +118,7 @@ class Answers:
     def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int) -> Effect:
         measured, arms = Outcome.read(outcome, self._type, self.root.walk()), ((do, "`do`"), (versus, "`versus`"))
         if records is None:
-            drawers = [self._drawer(seed, self._interventions(arm, n, role)) for arm, role in arms]
+            drawers = [self._drawer(seed, self._interventions(arm, n, role), gauges=True) for arm, role in arms]
             return compare(measured, [drawer.records(numbered(0, n), Rendering(seed)) for drawer in drawers], None)
         dataset = as_dataset(records)
         if not (count := dataset.count_rows()):
@@ -135,7 +136,7 @@ class Answers:
                     yield part
                     continue
                 demand = Demand((), Action.GIVEN, part.take(rows), per_record=True)
-                drawer = self._drawer(seed + first, [demand], paths)
+                drawer = self._drawer(seed + first, [demand], filling=paths)
                 winners = choose_draws(drawer, np.arange(len(rows)), _IMPUTING_TRIES, budget=np.inf)
                 doubtful += int(np.sum(~winners.settled))
                 order = np.arange(len(part))

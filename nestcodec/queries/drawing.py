@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import pyarrow as pa
 from nestcodec.batches import pad_items, pad_rows
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Report
-from nestcodec.codecs.values import map_rows
+from nestcodec.codecs.values import Tree, map_rows
 from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.network import Network, Request
@@ -22,7 +23,7 @@ from nestcodec.schemas.adapter import Ordering, Rendering
 from nestcodec.schemas.nested import ListAdapter, StructAdapter
 
 _MOST_ROWS = 4096
-_BATCH_BYTES = 24 * 2**20
+_BATCH_BYTES = 96 * 2**20
 _CALLS_AT_ONCE = 2
 _MOST_ROOM = 4**5
 
@@ -71,6 +72,7 @@ class Drawer:
     seed: int
     demands: Sequence[Demand] = ()
     filling: Sequence[Path] | None = None
+    gauges: bool = False
     room: int = 1
     used: int = _MOST_ROWS  # how many of a batch's rows are put to use
 
@@ -86,24 +88,31 @@ class Drawer:
                 records = np.arange(len(demand.options) if demand.per_record else 1)
                 self.root.orders([demand.wish(records)], len(records), Ordering(self._width, checks=True))
 
+    def _orders(self, records: np.ndarray, least_items: int) -> tuple[Tree, dict[Path, pa.Array]]:
+        """Give orders for a whole batch, of which the first rows serve these records, and the exact values in them."""
+        if not self.demands:
+            return None, {}
+        ordering, (distinct, which) = Ordering(self._width, self.filling), np.unique(records, return_inverse=True)
+        orders = self.root.orders([demand.wish(distinct) for demand in self.demands], len(distinct), ordering)
+        which = np.pad(which, (0, self.rows - len(records)))
+        return map_rows(lambda array: array[which], pad_items(orders, least_items)), ordering.exact
+
+    @cached_property
+    def _shared_orders(self) -> tuple[Tree, dict[Path, pa.Array]]:
+        orders, exact = self._orders(np.zeros(1, int), least_items=64)
+        return jax.device_put(orders), exact
+
     def _request(self, job: Job) -> tuple[Request, dict[Path, pa.Array]]:
-        ordering, orders, factual = Ordering(self._width, self.filling), None, None
-        padding = (0, self.rows - len(job.records))
-        if self.demands:
-            shared = not any(demand.per_record for demand in self.demands)
-            records, which = np.unique(job.records * (not shared), return_inverse=True)
-            orders = self.root.orders([demand.wish(records) for demand in self.demands], len(records), ordering)
-            which = np.pad(which, padding)
-            orders = map_rows(lambda array: array[which], pad_items(orders, 64 if shared else self.rows))
-        if job.factual is not None:
-            factual = pad_rows(pad_items(self.root.encode(job.factual), self.rows), self.rows)
-        noise = Noise.for_records(self.seed, np.pad(job.numbers, padding))
-        return Request(noise, np.arange(self.rows) < len(job.records), orders, factual), ordering.exact
+        each = any(demand.per_record for demand in self.demands)
+        orders, exact = self._orders(job.records, self.rows) if each else self._shared_orders
+        factual = job.factual and pad_rows(pad_items(self.root.encode(job.factual), self.rows), self.rows)
+        noise = Noise.for_records(self.seed, np.pad(job.numbers, (0, self.rows - len(job.records))))
+        return Request(noise, np.arange(self.rows) < len(job.records), orders, factual), exact
 
     def _draw(self, job: Job) -> list[Drawn]:
         count, room = len(job.records), self.room
         request, exact = self._request(job)
-        draw = jax.device_get(self.network.sample(request, self._actions, room))
+        draw = jax.device_get(self.network.sample(request, self._actions, self.gauges, room))
         draw = map_rows(lambda array: array[:count], draw)
         if not draw.report.overflowed.any():
             return [Drawn(job, draw, exact)]

@@ -25,8 +25,6 @@ from nestcodec.training.processes import gathered
 MIN_TRAINING_RECORDS = 10
 SHARD_BYTES = 96 * 2**20
 _MOST_SHARDS = 900  # each is an open file while the records are dealt out
-_HELD_OUT = 0.1
-_MOST_HELD_OUT = 10_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
             sample, extras, shards = _read_shard(files[0]), [extremes], [partial(_read_shard, file) for file in files]
         if validation is None:
             held = np.zeros(len(sample), bool)
-            held[rng.permutation(len(sample))[: min(max(round(_HELD_OUT * len(sample)), 2), _MOST_HELD_OUT)]] = True
+            held[rng.permutation(len(sample))[: held_out_size(len(sample))]] = True
             checks, kept = sample.filter(held), sample.filter(~held)
             shards[0], own = lambda: kept, own - len(checks)
         else:
@@ -79,6 +77,11 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
             extras.append(_extremes(checks))
         dictionaries = {path: gathered(values).unique() for path, values in sorted(dictionaries.items())}
         yield Corpus(gathered(pa.concat_arrays([sample, *extras])), shards, checks, own, total, dictionaries)
+
+
+def held_out_size(records: int) -> int:
+    """A tenth of small data; of more, a thousand records or a fiftieth, which is enough to compare two checks."""
+    return max(min(round(records / 10), 1000), records // 50, 2)
 
 
 def _drained(parts: list[pa.Array]) -> Iterator[pa.Array]:

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from nestcodec.batches import Batch, batch, capacities_for, cut, record_sizes
-from nestcodec.codecs.values import Tree
+from nestcodec.codecs.values import Tree, is_scalar
 from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.training.corpus import Corpus
 
 _ROWS = 256  # in a step, at the fullest level of the records
 _ROWS_WITH_LISTS = 512  # items of one list are alike, so a step needs more of them
+_MOST_VALUES = 2**14  # in a step, beyond which a wide table outgrows the cache
 
 
 class Position(NamedTuple):
@@ -32,8 +33,11 @@ class Feed:
         thinned = any(isinstance(adapter, TextAdapter) and adapter.share < 1 for adapter in root.walk())
         self._only_shard = first if len(corpus.shards) == 1 and not thinned else None
         sizes = record_sizes(first)
+        cells = jax.tree.leaves(first, is_leaf=is_scalar)
+        self.values_a_record = max(sum(cell[0].size for cell in cells if is_scalar(cell)) / len(sizes), 1)
         fullest = sizes.mean(axis=0).max() * corpus.records * jax.process_count()
         rows = _ROWS if sizes.shape[1] == 1 else _ROWS_WITH_LISTS
+        rows = np.clip(_MOST_VALUES * sizes.mean(axis=0).max() / self.values_a_record, rows / 4, rows)
         # Small data still gets several steps an epoch, and large data gets the speed of larger batches.
         rows = min(max(fullest / 8, 32), rows) * np.clip(2 ** np.floor(np.log2(fullest / 2e5) / 2), 1, 4)
         self._capacities = capacities_for(sizes, max(int(rows) // jax.device_count(), 8))

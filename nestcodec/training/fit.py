@@ -52,7 +52,7 @@ def fit(
         seed: makes the fit repeatable.
         codec: a tree from `from_schema`, or composed by hand, in place of those four.
         drop: paths of fields to leave out.
-        validation: records for early stopping, in place of a held-out tenth of the data.
+        validation: records for early stopping, in place of a held-out part of the data.
         max_epochs, max_seconds: limits on training, to which the schedule is shortened.
         checkpoint: a file in which a long fit keeps its state. If it exists, the fit goes on from there to the
             result of an unbroken run; at the end it is removed.
@@ -71,7 +71,7 @@ def fit(
         check_limits(schema)
     held_out = None if validation is None else as_table(validation)
     if held_out is not None and not held_out.num_rows:
-        raise NestcodecError("`validation` has no records. Give some, or None to hold out a tenth of the data.")
+        raise NestcodecError("`validation` has no records. Give some, or None to hold out a part of the data.")
     saved = None if checkpoint is None else _checkpoint(Path(checkpoint))
     notes = saved and saved.notes()
     seed = agreed(notes["seed"] if notes and seed is None else fresh_seed(seed))

@@ -26,6 +26,7 @@ from nestcodec.training.processes import summed
 from nestcodec.training.schedule import CHECKS, Limits, Schedule
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
+_WORK_WORTH_OPTIMISING = 2e8  # steps times weights
 
 
 class Training:
@@ -33,16 +34,26 @@ class Training:
 
     def __init__(self, root: StructAdapter, corpus: Corpus, seed: int, limits: Limits) -> None:
         self.seed, self.limits, self.feed = seed, limits, Feed(root, corpus, seed)
-        totals = summed(np.array([corpus.records, len(corpus.validation), self.feed.records_a_step]))
-        self.records, self.held_out, records_a_step = map(float, totals)
+        totals = summed(
+            np.array(
+                [
+                    corpus.records,
+                    len(corpus.validation),
+                    self.feed.records_a_step,
+                    self.feed.values_a_record / jax.process_count(),
+                ]
+            )
+        )
+        self.records, self.held_out, records_a_step, self.values_a_record = map(float, totals)
         self.share, self.counts = corpus.records / self.records, np.float32([self.records, self.feed.records_a_step])
         params = initial_params(root.codec, seed)
         self.flattening = Flattening.of(params)
         self.best, self.fixed = self.flattening.split(params)
         self.device_fixed = jax.device_put(self.fixed)
-        self.gradient = compiled_gradient(root.codec, self.flattening, tuple(jax.local_devices()))
         self.optimiser = Optimiser(self.flattening, self.best, self.records)
         self.schedule = Schedule.plan(self.records / records_a_step, limits)
+        brief = self.schedule.planned * len(self.best) < _WORK_WORTH_OPTIMISING
+        self.gradient = compiled_gradient(root.codec, self.flattening, tuple(jax.local_devices()), brief)
         self.history, self.step, self.position = History(corpus.total), 0, Position()
         self.began, self.time_spent = time.monotonic(), 0.0
 
@@ -104,7 +115,7 @@ class Training:
         history.checked_at.append(history.epochs)
         history.training_loss.append(training_loss)
         history.validation_loss.append(loss)
-        self.schedule.review(self.step, history)
+        self.schedule.review(self.step, history, self.values_a_record)
 
     def _fingerprint(self) -> str:
         settings = (self.seed, self.schedule.planned, self.records, jax.device_count(), self.flattening.slots)

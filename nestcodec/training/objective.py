@@ -23,7 +23,7 @@ _PRIOR_RIDGE = 10.0
 
 
 @lru_cache(maxsize=4)
-def compiled_gradient(codec: Codec, flattening: Flattening, devices: tuple[Any, ...]) -> Any:
+def compiled_gradient(codec: Codec, flattening: Flattening, devices: tuple[Any, ...], brief: bool) -> Any:
     """Give f(weights, fixed tables, batch, counts) -> (the batch's summed loss, the objective's gradient).
 
     `counts` holds the number of records in the data and in a usual batch. With several devices, the batch has one
@@ -55,4 +55,4 @@ def compiled_gradient(codec: Codec, flattening: Flattening, devices: tuple[Any, 
         gradients, nats = jax.grad(objective, has_aux=True)([slot.of(weights) for slot in flattening.free])
         return nats, jnp.concatenate([part.reshape(-1) for part in gradients])
 
-    return jit(gradient)
+    return jit(gradient, brief)

@@ -11,7 +11,8 @@ _PEAK_RATE = 0.02
 _WARM_UP = 20
 _COOLING = 0.8  # the last part of the steps, over which the rate falls to zero
 _PATIENCE = 4  # checks
-CHECKS = 24
+_WORTHWHILE = 0.004  # nats a value, for a doubling of the steps
+CHECKS = 32
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,21 @@ class Limits:
 
 @dataclass
 class Schedule:
-    """`planned` steps, unless overfitting cuts them to `last`, with the rate falling to zero from `cut_at`."""
+    """`planned` steps, unless validation cuts them to `last`, with the rate falling to zero from `cut_at`."""
 
     planned: int
     last: int
     cut_at: int
+    settling: int  # the steps that it takes for the weights to reflect all the data
     stopped_by: str
 
     @staticmethod
     def plan(steps_an_epoch: float, limits: Limits) -> "Schedule":
         # More data deserves more steps, but needs fewer epochs.
-        wanted = math.floor(140 * max(steps_an_epoch, 16) ** 0.5)
+        wanted = math.floor(210 * max(steps_an_epoch, 16) ** 0.5)
         steps = max(math.floor(min(wanted, (limits.max_epochs or math.inf) * steps_an_epoch)), 1)
-        return Schedule(steps, steps, 0, "max_epochs" if steps < wanted else "end of schedule")
+        settling = int(np.clip(5 * steps_an_epoch, 120, max(wanted / 4, 120)))
+        return Schedule(steps, steps, 0, settling, "max_epochs" if steps < wanted else "end of schedule")
 
     def rate(self, step: int, time_spent: float) -> float:
         """Give the rate at `step`, counted from 1, when the share `time_spent` of `max_seconds` is gone."""
@@ -42,9 +45,14 @@ class Schedule:
         cut = (self.last + 1 - step) / (self.last - self.cut_at) if self.cut_at else 1
         return _PEAK_RATE * min(step / _WARM_UP, left, 1) * cut
 
-    def review(self, step: int, history: History) -> None:
-        """Stop early if only the training loss still falls. Cooling first settles the noise of a high rate."""
-        stale = len(history.validation_loss) - 1 - np.argmin(history.validation_loss) >= _PATIENCE
-        overfitting = stale and np.argmin(history.training_loss) == len(history.training_loss) - 1
-        if overfitting and not self.cut_at and (last := step + step // 2 + 1) < self.last:
+    def review(self, step: int, history: History, values_a_record: float) -> None:
+        """Stop early if only the training loss still falls, or if more steps no longer pay.
+
+        The rate is cooled first, which settles its noise.
+        """
+        losses, training = history.validation_loss, history.training_loss
+        overfitting = len(losses) - 1 - np.argmin(losses) >= _PATIENCE and np.argmin(training) == len(training) - 1
+        gain = min(losses[: (len(losses) + 1) // 2]) - min(losses)
+        stalled = step >= self.settling and len(losses) >= _PATIENCE and gain < _WORTHWHILE * values_a_record
+        if (overfitting or stalled) and not self.cut_at and (last := step + max(step // 2, self.settling)) < self.last:
             self.cut_at, self.last, self.stopped_by = step, last, "early stopping"

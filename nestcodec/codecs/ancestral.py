@@ -1,0 +1,122 @@
+"""Samples a struct's fields, parents first. Axes: B rows, F nodes."""
+
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nestcodec.codecs.noise import Noise
+from nestcodec.codecs.plan import Draw, Plan, Report, blank_source
+from nestcodec.codecs.protocol import Params
+from nestcodec.codecs.values import Anchor, Array, Tree, anchors_in
+
+if TYPE_CHECKING:
+    from nestcodec.codecs.fields import FieldsCodec
+
+
+class Progress(NamedTuple):
+    """What sampling carries from one node to the next."""
+
+    memory: Tree  # the decoder's
+    changed: Array  # [F, B], in a counterfactual
+    levels: Anchor | None  # [F, B], if any field is linked to a sibling
+    report: Report
+
+
+def level(x: Tree, shape: tuple[int, ...]) -> Anchor:
+    """Give a field's value as an anchor, which is unknown unless the field is one number or class."""
+    anchor = anchors_in(x, jnp.ones(shape, bool))
+    return anchor if isinstance(anchor, Anchor) else Anchor(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
+
+
+class Ancestral:
+    """A run of stacked fields is one loop, so compilation grows with groups, not with fields."""
+
+    def __init__(self, struct: "FieldsCodec", params: Params, noise: Noise, c: Array, plan: Plan) -> None:
+        self.struct, self.params, self.noise, self.c, self.plan = struct, params, noise, c, plan
+        self.decoder = struct.network(c.shape[1])
+        self.place = {name: (g, m) for g, group in enumerate(struct.groups) for m, name in enumerate(group.names)}
+
+    def run(self) -> Draw:
+        struct, rows = self.struct, len(self.c)
+        shape = (len(struct.fields), rows)
+        progress = Progress(
+            self.decoder(self.params["decoder"], self.c, method="start"),
+            None if self.plan.factual is None else jnp.zeros(shape, bool),
+            level(None, shape) if struct.links else None,
+            Report.quiet(rows),
+        )
+        pieces: list[list[Tree]] = [[] for _ in struct.groups]
+        for stacked, run in groupby(struct.parents, lambda name: struct.groups[self.place[name][0]].stacked):
+            names = list(run)
+            for batch in [names] if stacked else [[name] for name in names]:
+                progress, drawn = (self._loop if stacked else self._single)(progress, batch)
+                for number, piece in drawn.items():
+                    pieces[number].append(piece)
+        joined = [p[0] if len(p) == 1 else jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *p) for p in pieces]
+        values, sources, embeddings = zip(*joined, strict=True)
+        flat = [e.reshape(rows, int(np.prod(e.shape[1:]))) for e in embeddings]
+        return Draw(values, sources if self.plan.copies else None, struct.summarise(self.params, flat), progress.report)
+
+    def _draw(self, progress: Progress, number: int, member: Array, node: Array, condition: Array) -> Draw:
+        group = self.struct.groups[number]
+        plan = self.plan.narrowed(lambda tree: group.member(tree[number], member))
+        if progress.changed is not None:
+            parents = jnp.asarray(self.struct.parent_mask)[node]
+            plan = plan.but(disturbed=plan.disturbed | jnp.any(progress.changed & parents[:, None], axis=0))
+        if progress.levels is not None:
+            linked = jnp.asarray(self.struct.linked_nodes)[node]
+            sibling = Anchor(*(part[linked] for part in progress.levels))
+            plan = plan.but(sibling=sibling._replace(known=sibling.known & (linked >= 0)))
+        params = group.member(self.params["groups"][number], member, axis=0)
+        return group.codec.sample(params, self.noise.fold(node), condition, plan)
+
+    def _note(self, progress: Progress, node: Array, embedding: Array, own: Anchor, report: Report) -> Progress:
+        return Progress(
+            self.decoder(self.params["decoder"], progress.memory, node, embedding, method="remember"),
+            None if progress.changed is None else progress.changed.at[node].set(report.changed),
+            progress.levels and jax.tree.map(lambda to, new: to.at[node].set(new), progress.levels, own),
+            progress.report.merge(report),
+        )
+
+    def _single(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
+        (number, _), node = self.place[names[0]], self.struct.nodes[names[0]]
+        condition = self.decoder(self.params["decoder"], progress.memory, node, method="node")
+        columns = jax.tree.leaves(progress.memory)[0]
+        passed = self.struct.passed_columns(self.struct.groups[number], self.c.shape[1])
+        passed = columns[self.struct.wiring(self.c.shape[1]).drawn_place[passed]].T
+        draw = self._draw(progress, number, 0, node, jnp.concatenate([condition, passed], axis=1))
+        return self._note(progress, node, draw.embedding, level(draw.value, (len(self.c),)), draw.report), {
+            number: draw[:3]
+        }
+
+    def _loop(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
+        rows, groups = len(self.c), self.struct.groups
+        numbers, members = np.array([self.place[name] for name in names]).T
+        present, branches = np.unique(numbers, return_inverse=True)
+        widest = max(groups[number].codec.embedding_size for number in present)
+        values = {int(number): groups[number].codec.blank(rows) for number in present}
+        blanks = {number: (value, blank_source(value, self.plan)) for number, value in values.items()}
+
+        def step(progress: Progress, inputs: tuple[Array, Array, Array]) -> tuple[Progress, Tree]:
+            branch, member, node = inputs
+            condition = self.decoder(self.params["decoder"], progress.memory, node, method="node")
+
+            def draw_from(number: int) -> Tree:
+                draw = self._draw(progress, number, member, node, condition)
+                embedding = jnp.pad(draw.embedding, ((0, 0), (0, widest - draw.embedding.shape[1])))
+                return blanks | {number: draw[:2]}, embedding, level(draw.value, (rows,)), draw.report
+
+            drawn, embedding, own, report = jax.lax.switch(branch, [lambda n=n: draw_from(n) for n in blanks])
+            return self._note(progress, node, embedding, own, report), (drawn, embedding)
+
+        nodes = np.array([self.struct.nodes[name] for name in names])
+        progress, (drawn, embeddings) = jax.lax.scan(step, progress, (branches, members, nodes))
+
+        def piece(number: int) -> Tree:
+            own = (*drawn[number], embeddings[..., : groups[number].codec.embedding_size])
+            return jax.tree.map(lambda array: array[numbers == number].swapaxes(0, 1), own)
+
+        return progress, {number: piece(number) for number in blanks}
