@@ -20,14 +20,19 @@ from nestcodec.compiling import jit
 from nestcodec.network import is_fixed
 
 _ADAM = optax.scale_by_adam(b1=0.9, b2=0.99)
-# Each unit of weight costs this many nats over the whole data: a Laplace prior, rounded off near zero. Unlike weight
-# decay it barely touches a sharp relation, and it fades as the data grows.
-_SPARSITY = 1.5
-_ROUNDING = 0.01
+_ROUNDING = 0.01  # the size of weight below which the prior is rounded off
 _MOST_TURNED_INPUTS = 384
 _AVERAGING = 15  # the average spans about this part of the steps so far: a fifteenth
 _OBSERVED_EVERY = 4
 _TURNED_EVERY = 128
+
+
+def _sparsity(records: float) -> float:
+    """Give the nats that each unit of weight costs over the whole data: a Laplace prior.
+
+    Unlike weight decay it barely touches a sharp relation. Small data pays more, which keeps it from being copied.
+    """
+    return float(np.clip(1.5 * (5000 / records) ** 0.5, 1.5, 6))
 
 
 class Slot(NamedTuple):
@@ -104,7 +109,7 @@ class Optimiser:
         slots = flattening.free
         self._turned = [slot for slot in slots if slot.turned]
         self._update = _compiled_update(slots)
-        strengths = np.float32([slot.sparse * _SPARSITY / records for slot in slots])
+        strengths = np.array([slot.sparse * _sparsity(records) / records for slot in slots], np.float32)
         self._prior = jax.device_put(np.repeat(strengths, [math.prod(slot.shape) for slot in slots]))
         self.covariances = [np.zeros((*s.shape[:-2], s.shape[-1], s.shape[-1]), np.float32) for s in self._turned]
         bases = [np.eye(len(c.T), dtype=np.float32) + c for c in self.covariances]
@@ -113,7 +118,7 @@ class Optimiser:
 
     def step(self, number: int, gradient: Array, rate: float) -> None:
         averaging = min(1.0, _AVERAGING / number)
-        self.state = self._update(self.state, gradient, self._prior, np.float32([rate, averaging]))
+        self.state = self._update(self.state, gradient, self._prior, np.array([rate, averaging], np.float32))
         if self._turned and (number % _OBSERVED_EVERY == 0 or number < 2 * _OBSERVED_EVERY):
             for slot, covariance in zip(self._turned, self.covariances, strict=True):
                 block = slot.of(np.asarray(gradient))
