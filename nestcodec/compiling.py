@@ -7,7 +7,7 @@ import jax
 
 
 def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
-    """As `jax.jit`. A `brief` function runs for so short a time in all that it is worth slowing to compile it sooner."""
+    """As `jax.jit`. A `brief` function runs so little that it is worth slowing it to compile it sooner."""
     # On a CPU this level compiles a quarter faster, and the code runs as fast.
     settings: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if brief and jax.__version_info__ < (0, 11):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,10 +12,14 @@ from nestcodec.examples import clinic
 _ALWAYS, _NEVER = {"visits.treated": True}, {"visits.treated": False}
 
 
-def _mean_score(patients: pa.Table, treated: bool) -> float:
+def scores(patients: pa.Table, treated: bool) -> np.ndarray:
+    """Give the scores of the treated visits, or of the untreated ones."""
     visits = pc.list_flatten(patients["visits"])
-    scores = pc.struct_field(visits, "score").filter(pc.equal(pc.struct_field(visits, "treated"), treated))
-    return pc.mean(scores).as_py()
+    return pc.struct_field(visits, "score").filter(pc.equal(pc.struct_field(visits, "treated"), treated)).to_numpy()
+
+
+def _difference(treated: pa.Table, untreated: pa.Table) -> float:
+    return scores(treated, True).mean() - scores(untreated, False).mean()
 
 
 def run(folder: Path | None = None) -> str:
@@ -25,10 +30,9 @@ def run(folder: Path | None = None) -> str:
     patients = clinic.sample(10_000, seed=0)
     model = nc.fit(patients, graph=clinic.graph, seed=0)
     effects = {
-        "naive": _mean_score(patients, True) - _mean_score(patients, False),
+        "naive": _difference(patients, patients),
         "estimated": model.effect("visits.score", _ALWAYS, _NEVER, seed=0, n=50_000).value,
-        "true": _mean_score(clinic.sample(100_000, _ALWAYS, 1), True)
-        - _mean_score(clinic.sample(100_000, _NEVER, 1), False),
+        "true": _difference(clinic.sample(100_000, _ALWAYS, 1), clinic.sample(100_000, _NEVER, 1)),
     }
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)

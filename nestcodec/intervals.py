@@ -69,7 +69,10 @@ def confidence_interval(
     ):
         drawn = rng.integers(len(everyone), size=len(everyone))
         left_out = np.setdiff1d(np.arange(len(everyone)), drawn)
-        resampled, held_out = everyone.take(drawn), everyone.take(rng.permutation(left_out)[: held_out_size(len(drawn))])
+        resampled, held_out = (
+            everyone.take(drawn),
+            everyone.take(rng.permutation(left_out)[: held_out_size(len(drawn))]),
+        )
         corpus = Corpus(everyone, [lambda part=resampled: part], held_out or everyone, len(drawn), len(drawn), {})  # type: ignore[misc]
         params, _ = Training(model.adapter, corpus, refit_seed, limits).run(None, progress=False)
         with warnings.catch_warnings(action="ignore", category=NestcodecWarning):  # the first fit has given them

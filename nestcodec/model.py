@@ -87,9 +87,15 @@ class Model:
         return self._answers.counterfactual(records, do, fresh_seed(seed), whole_number(draws, "draws", least=1))
 
     def effect(
-        self, outcome: Any, do: Do, versus: Do | None, records: Any = None, seed: int | None = None, n: int = 100_000
+        self,
+        outcome: Any,
+        do: Do,
+        versus: Do | None,
+        records: Any = None,
+        seed: int | None = None,
+        n: int | None = None,
     ) -> Effect:
-        """Give the mean outcome under `do` minus that under `versus`, from about `n` simulated records an arm.
+        """Give the mean outcome under `do` minus that under `versus`.
 
         Args:
             outcome: a number's or boolean's path, which in a list averages over all items; "length(visits)",
@@ -97,8 +103,9 @@ class Model:
                 category's probability.
             versus: the other intervention, or None for none.
             records: average over the counterfactuals of these records, such as the treated, not over the population.
+            n: how many records to simulate in each arm. By default about 100,000, or fewer if they are large.
         """
-        return self._answers.effect(outcome, do, versus, records, fresh_seed(seed), whole_number(n, "n", least=2))
+        return self._answers.effect(outcome, do, versus, records, fresh_seed(seed), n)
 
     def impute(self, records: Any, fields: Iterable[Any] | str, seed: int | None = None) -> pa.Table:
         """Fill the nulls of `fields` with draws given all other fields, as if values were missing at random.

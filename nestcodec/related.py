@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.errors import NestcodecError, suggestion, warn
-from nestcodec.files.arrays import (
+from nestcodec.arrays import (
     is_bytes,
     is_list,
     is_text,
     joined,
-    list_items,
+    list_parts,
     offsets_of,
     plain,
     plain_type,
     refuse_duplicate_names,
 )
+from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.frames import as_table
 
 LAYOUT_KEY = b"nestcodec.tables"
@@ -259,7 +259,7 @@ def _restore(rows: pa.Table, count: int, layout: Layout, references: pa.Array | 
     below = []
     for field, column in zip(rows.schema, rows.columns, strict=True):
         if field.name in layout["children"] and keys is not None:
-            items, lengths = list_items(plain(column))
+            lengths, items = list_parts(plain(column))
             child_rows = pa.Table.from_arrays(items.flatten(), schema=pa.schema(items.type))
             owners = keys.take(np.repeat(np.arange(count), lengths))
             below += _restore(child_rows, len(items), layout["children"][field.name], owners)
@@ -300,7 +300,7 @@ def _split(columns: Columns, count: int, name: str, prefix: str, reference: Colu
     refuse_duplicate_names(label for label, _ in own)
     tables = [(name, pa.table(dict(own)))]
     for path, column in lists:
-        items, lengths = list_items(column)
+        lengths, items = list_parts(column)
         items = plain(items) if pa.types.is_struct(plain_type(items.type)) else items
         is_struct = pa.types.is_struct(items.type)
         fields = list(zip(items.type.names, items.flatten(), strict=True)) if is_struct else [("value", items)]

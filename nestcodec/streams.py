@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from nestcodec.errors import NestcodecError
+
 _PART_BYTES = 16 * 2**20
 _PIECES_WORTH_SPLITTING = 2
 
@@ -30,7 +32,7 @@ def tables(dataset: ds.Dataset, columns: Sequence[str], part: tuple[int, int] = 
 
 def _read(piece: ds.Fragment, dataset: ds.Dataset, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     parquet = ds.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-    return piece.to_batches(
+    batches = piece.to_batches(
         schema=dataset.schema,
         columns={name: ds.field(name) for name in columns},
         batch_size=2**15,
@@ -38,6 +40,13 @@ def _read(piece: ds.Fragment, dataset: ds.Dataset, columns: Sequence[str]) -> It
         use_threads=False,
         fragment_scan_options=parquet if isinstance(piece, ds.ParquetFileFragment) else None,
     )
+    try:
+        yield from batches
+    except (OSError, pa.ArrowException) as error:
+        name = getattr(piece, "path", "the data")
+        raise NestcodecError(
+            f"Cannot read {name}: {error}. Check that it is whole, and like the other files."
+        ) from None
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -25,7 +25,7 @@ from nestcodec.schemas.types import spans
 
 _CONDITION_SIZE = 6
 _ERRORS_ALLOWED = 5
-_CLOSE = {"rtol": 2e-3, "atol": 2e-3}
+_CLOSE: dict[str, Any] = {"rtol": 2e-3, "atol": 2e-3}
 
 
 class Specimen:

@@ -8,7 +8,7 @@ import pytest
 import nestcodec as nc
 
 PACKAGE = Path(nc.__file__).parent
-LAYERS = ["errors", "codecs", "codecs_causal", "schemas"]
+LAYERS = ["errors", "arrays", "codecs", "codecs_causal", "schemas"]
 
 
 def imports(folder):
@@ -20,12 +20,12 @@ def imports(folder):
                 yield node.module
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
+@pytest.mark.parametrize("layer", LAYERS[2:])
 def test_a_layer_imports_only_those_below_it(layer):
     found = set(imports(layer))
     inner = {[*name.split("."), "the whole package"][1] for name in found if name.startswith("nestcodec")}
     assert inner <= set(LAYERS[: LAYERS.index(layer) + 1])
-    assert layer == "schemas" or not any(name.startswith("pyarrow") for name in found)
+    assert layer == "schemas" or not any(name.startswith(("pyarrow", "nestcodec.arrays")) for name in found)
 
 
 def test_every_public_name_exists():

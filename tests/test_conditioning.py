@@ -102,22 +102,20 @@ def test_impute_draws_from_the_posterior_and_keeps_the_rest(model):
     assert set(model.impute(chain(300), "note")["note"].to_pylist()) == {0, 1, 2}
 
 
-def test_impute_inside_lists(clinic_model):
-    records = clinic.sample(100, seed=5)
+@pytest.mark.filterwarnings("ignore:[1-3] records are so unusual")
+def test_impute_many_holes_in_one_list(clinic_model):
+    records = clinic.sample(300, seed=5)
+    records = records.filter(pc.is_in(pc.list_value_length(records["visits"]), pa.array([5, 6])))
     lists = records["visits"].combine_chunks()
-    severity, treated, score = lists.flatten().flatten()
-    holes = np.isin(np.arange(len(score)), lists.offsets)
-    items = pa.StructArray.from_arrays(
-        [severity, treated, pa.array(score.to_numpy(), mask=holes)], lists.type.value_type.names
-    )
-    filled = clinic_model.impute(
-        records.set_column(1, "visits", pa.ListArray.from_arrays(lists.offsets, items)), "visits.score", 0
-    )
-    ours = pc.struct_field(pc.list_flatten(filled["visits"]), "score").to_numpy()
-    assert np.array_equal(ours[~holes], score.to_numpy()[~holes])
-    assert np.std((ours - 2 * severity.to_numpy() + np.array(treated.to_pylist()))[holes]) == pytest.approx(
-        0.5, abs=0.12
-    )
+    severity, treated, score = (np.array(column.to_pylist()) for column in lists.flatten().flatten())
+    holes = np.arange(len(score)) % 7 > 0
+    items = pa.StructArray.from_arrays([pa.array(severity, mask=holes), treated, score], lists.type.value_type.names)
+    holed = records.set_column(1, "visits", pa.ListArray.from_arrays(lists.offsets, items))
+    filled = pc.list_flatten(clinic_model.impute(holed, "visits.severity", seed=0)["visits"])
+    ours = pc.struct_field(filled, "severity").to_numpy()
+    assert np.array_equal(ours[~holes], severity[~holes])
+    # A posterior draw explains the score as well as the true severity does, and no better.
+    assert np.std((score - 2 * ours + treated)[holes]) == pytest.approx(0.5, abs=0.08)
 
 
 def test_log_prob_is_a_density_in_the_datas_units_and_adds_up_by_field(model):

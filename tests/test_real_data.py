@@ -141,3 +141,40 @@ def test_text_is_spelled_like_the_real_text():
     ours = nc.fit(data, seed=0, max_epochs=0.5).sample(2000, seed=0)
     ours.validate(full=True)
     assert pc.mean(pc.match_substring_regex(ours["address"], r"^\d+ (Ölweg|長安街|Main Street)$")).as_py() > 0.9
+
+
+def test_inferred_choices_can_be_overridden():
+    level = RNG.integers(40, size=N)
+    data = {"level": level, "band": level // 10, "price": level / 4, "order_id": np.arange(N), "zip": level * 100}
+    codecs = {
+        "band": nc.NumericalCodec(low=-3, rules=False),
+        "price": nc.NumericalCodec(whole=False, rules=False),
+        "order_id": "number",
+        "zip": nc.CategoricalCodec(rules=False),
+    }
+    tree = str(nc.fit(data, codecs=codecs, drop="level", max_epochs=0.1).codec)
+    assert re.findall(r"(\w+): (\w+)", tree) == [
+        (name, "Categorical" if name == "zip" else "Numerical") for name in codecs
+    ]
+    assert "determined" not in tree
+    assert "agrees" not in tree
+
+
+def test_a_table_too_small_for_any_frequent_value_still_fits():
+    names = [f"{first} {last}" for first in ("Ann", "Bob", "Cyd") for last in ("Mann", "Noon", "Annan", "Boon")]
+    data = pd.DataFrame(
+        {"name": pd.Categorical(names), "flag": pd.array([True, False, None] * 4), "x": np.arange(12.0) ** 2}
+    )
+    ours = nc.fit(data, seed=0).sample(3000, seed=0)
+    ours.validate(full=True)
+    assert set(ours["flag"].to_pylist()) == {True, False, None}
+    assert pc.mean(pc.is_in(ours["name"].cast(pa.string()), pa.array(names))).as_py() < 0.05
+
+
+def test_do_warns_of_a_list_that_runs_backwards_in_time():
+    days = (19_000 - np.arange(600) % 3).astype("datetime64[D]")
+    events = pa.StructArray.from_arrays([pa.array(days), pa.array(RNG.random(600) < 0.5)], ["day", "hit"])
+    data = {"events": pa.ListArray.from_arrays(np.arange(0, 601, 3, dtype="int32"), events)}
+    model = nc.fit(data, [("events.day", "events.hit")], max_epochs=1)
+    with pytest.warns(nc.NestcodecWarning, match=r"'events\.day' runs backwards"):
+        model.sample(5, {"events.hit": True})

@@ -1,7 +1,6 @@
 """Limits, streaming, devices, processes and interruptions."""
 
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -127,7 +126,8 @@ def test_two_processes_give_one_model_as_good_as_that_of_one(tmp_path):
 
 
 INTERRUPTIBLE = """
-import sys, time
+import signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from nestcodec.cli import main
 from nestcodec.training import loop
 loop.SECONDS_BETWEEN_CHECKPOINTS, save = 0, loop.Checkpoint.save
@@ -140,8 +140,7 @@ main(sys.argv[1:])
 def test_an_interrupted_fit_resumes_to_the_result_of_an_unbroken_one(interruption, tmp_path):
     data, output, checkpoint = tmp_path / "data.parquet", tmp_path / "model", tmp_path / "model.checkpoint"
     pq.write_table(DATA, data)
-    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    process = python(INTERRUPTIBLE, "fit", data, "-o", output, "--seed", 5, preexec_fn=restore)
+    process = python(INTERRUPTIBLE, "fit", data, "-o", output, "--seed", 5)
     while not checkpoint.exists() and process.poll() is None:
         time.sleep(0.05)
     process.send_signal(interruption)
@@ -161,12 +160,10 @@ def test_a_full_disk_or_a_kill_leaves_the_earlier_file_intact(loan_model, tmp_pa
     output.write_text("earlier")
     saved = model.read_bytes()
 
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
-    saving = python("import sys, nestcodec as nc; nc.load(sys.argv[1]).save(sys.argv[1])", model, preexec_fn=no_room)
+    no_room = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+    saving = python(no_room + "import nestcodec as nc; nc.load(sys.argv[1]).save(sys.argv[1])", model)
     assert "earlier file of that name is untouched" in saving.communicate()[1]
-    sampling = python(command, "sample", model, "-o", output, preexec_fn=no_room)
+    sampling = python(no_room + command, "sample", model, "-o", output)
     assert sampling.communicate()[1].startswith("Error: Cannot write")
     assert sorted(tmp_path.iterdir()) == [model, output]
     sampling = python(command, "sample", model, "-n", 10**9, "-o", output)

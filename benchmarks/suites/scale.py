@@ -24,7 +24,8 @@ from nestcodec.examples import wages
 ITEMS = 100_000  # In the training data of every list axis.
 NOTE = (
     "Each figure is a whole command, imports included. Start is a fit of one step or a sample of one record, so mostly "
-    "compilation. Fits run for two epochs, but on the records axis for as long as they like. A value is one field of one record or item; its cost leaves the start out."
+    "compilation. Fits run for two epochs, but on the records axis for as long as they like. A value "
+    "is one field of one record or item; its cost leaves the start out."
 )
 
 

@@ -124,8 +124,8 @@ def interval(
     """
     table = nc.read(data, **reading)
     group = records and options.records_for(table.schema, records, reading)
-    question = _question(table.schema, outcome, do, versus)
-    _show(nc.confidence_interval(table, *question, records=group, **settings, **fitting), as_json)
+    measured, first, second = _question(table.schema, outcome, do, versus)
+    _show(nc.confidence_interval(table, measured, first, second, records=group, **settings, **fitting), as_json)
 
 
 @click.command()

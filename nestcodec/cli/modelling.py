@@ -111,7 +111,9 @@ def sample(
         raise NestcodecError(f"--shard takes I/K with I from 1 to K, such as 2/8, not {shard!r}.")
     model = nc.load(model_file)
     options.check_output(output, model_file, do_file, given_file, schema=model.schema)
-    rows = [path and options.records_for(model.schema, path, reading).to_table() for path in (do_file, given_file)]
+    rows = [
+        options.records_for(model.schema, path, reading).to_table() if path else None for path in (do_file, given_file)
+    ]
     if count is None:
         count = next((table.num_rows for table in rows if table is not None), model.history.records)
     reader = model.sample_batches(

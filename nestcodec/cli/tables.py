@@ -127,7 +127,8 @@ def evaluate(
     \b
         nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
     """
-    result = nc.evaluate(*(path and nc.read(path, **reading) for path in (real, synthetic, holdout)), target=target)  # type: ignore[misc]
+    first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
+    result = nc.evaluate(first, second, third, target)
     click.echo(json.dumps(result.scores()) if as_json else result)
 
 

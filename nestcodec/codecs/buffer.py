@@ -18,7 +18,7 @@ class Buffer(NamedTuple):
     def like(blank: Tree) -> "Buffer":
         nodes, structure = jax.tree.flatten(blank, is_leaf=is_ragged)
         inner = tuple(Buffer.like(node.items) for node in nodes if is_ragged(node))
-        rows = structure.unflatten([node._replace(items=None) if is_ragged(node) else node for node in nodes])
+        rows = jax.tree.unflatten(structure, [node._replace(items=None) if is_ragged(node) else node for node in nodes])
         return Buffer(rows, jnp.int32(0), inner, jnp.bool_(False))
 
     def append(self, block: Tree, count: Array) -> "Buffer":
@@ -30,7 +30,7 @@ class Buffer(NamedTuple):
                 items = self.inner[len(inner)]
                 inner.append(items.append(node.items, jnp.max(node.starts + node.lengths)))
                 nodes[number] = Ragged(node.starts + items.count, node.lengths, None)
-        block = structure.unflatten(nodes)
+        block = jax.tree.unflatten(structure, nodes)
         space, needed = (len(jax.tree.leaves(tree)[0]) for tree in (self.rows, block))
         full = self.full | (self.count + needed > space)
         for items in inner:
@@ -54,6 +54,6 @@ def compact(tree: Tree, rows: Array, count: Array) -> Tree:
     used = jnp.arange(len(rows)) < count
 
     def empty(node: Tree) -> Tree:
-        return Ragged(*masked(used, node[:2]), node.items) if is_ragged(node) else node
+        return Ragged(masked(used, node.starts), masked(used, node.lengths), node.items) if is_ragged(node) else node
 
     return jax.tree.map(empty, take(tree, rows), is_leaf=is_ragged)

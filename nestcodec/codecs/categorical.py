@@ -35,6 +35,7 @@ class CategoricalCodec(LeafCodec):
     Args:
         ordered: whether counterfactuals keep a record's quantile rather than its Gumbel noise. By default, as the
             data's type says.
+        rules: whether `fit` may tie the field to a parent.
         shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
         draws_rare: whether sampling draws class 0, or shares its probability out among the others.
         match: a rule that ties the classes to a parent.
@@ -43,6 +44,7 @@ class CategoricalCodec(LeafCodec):
     """
 
     ordered: bool | None = None
+    rules: bool = True
     shares: np.ndarray | None = None
     draws_rare: bool = False
     match: Match | None = None

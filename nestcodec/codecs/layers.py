@@ -41,7 +41,7 @@ class Network:
         self._build = partial(module, *args, **kwargs)
 
     def init(self, rng: np.random.Generator) -> hk.Params:
-        def create(proceed: Callable[..., Array], shape: Any, dtype: Any, start: Start, context: Any) -> Array:
+        def create(proceed: Callable[..., Array], shape: Any, dtype: Any, start: Any, context: Any) -> Array:
             return proceed(shape, dtype, Start(start.deviation, start.mean, rng))
 
         def build() -> None:

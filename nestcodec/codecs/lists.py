@@ -299,4 +299,4 @@ def _latest_known(anchor: Anchor, places: Layout) -> Anchor:
     latest = shifted(jax.lax.cummax(jnp.where(anchor.known, index + 1, 0), axis=0)) - 1
     coarse, fine = (jnp.take_along_axis(jnp.asarray(part), jnp.maximum(latest, 0), axis=0) for part in anchor[:2])
     known = latest >= index - align(places.position, anchor.known)
-    return Anchor(*masked(known, (coarse, fine)), known)
+    return Anchor(masked(known, coarse), masked(known, fine), known)

@@ -53,8 +53,10 @@ class NumericalCodec(LeafCodec):
 
     Args:
         low, high: bounds in the field's own units, in place of the inferred ones.
+        whole: whether values lie on a grid, and so have a mass. False makes floats continuous whatever the data.
+        rules: whether `fit` may tie the field to the previous item or to a parent.
         scale: the marginal distribution. `fit` supplies this and the rest.
-        whole: whether values are whole numbers.
+        unit: the size of one in the field's own units, in which densities are given.
         steps, steps_from: the distribution of the difference from an anchor, which is modelled wherever it is known.
         side: 1 if values are never below the sibling anchor, -1 if never above it.
         echo_share: the part of the values that repeat the sibling if `side` is set, or else the previous item.
@@ -65,8 +67,10 @@ class NumericalCodec(LeafCodec):
 
     low: object = None
     high: object = None
+    whole: bool | None = None
+    rules: bool = True
     scale: Scale | None = None
-    whole: bool = False
+    unit: float = 1.0
     steps: Scale | None = None
     steps_from: Role | None = None
     side: int = 0
@@ -130,7 +134,8 @@ class NumericalCodec(LeafCodec):
         count = len(self._scales)
         echo = np.log(self.echo_share / (1.001 - self.echo_share)) if self.echo_share else NEVER
         fixed = stacked_tables(self._scales, self._atoms + 1, self.sizes.knots)
-        fixed |= {"whole": np.array(self.whole), "side": np.float32(self.side), "echo": np.float32(echo)}
+        numbers = {"side": self.side, "echo": echo, "log_unit": np.log(self.unit)}
+        fixed |= {name: np.float32(number) for name, number in numbers.items()} | {"whole": np.array(bool(self.whole))}
         fixed |= {f"from_{role}": np.array(self.steps_from == role) for role in Anchors._fields}
         return {
             "table": self._table.init(rng),
@@ -246,7 +251,7 @@ class NumericalCodec(LeafCodec):
         nearest = jnp.where(whole, jnp.round(offset), offset)
         inside = jnp.clip(nearest, frame.low, frame.high)
         (score,), (slope,) = self._scores(params, frame, inside[None])
-        smooth = mixture.log_prob(score, slope, whole)
+        smooth = mixture.log_prob(score, slope, whole) - params[FIXED]["log_unit"]
         hits = self._atom_offsets(params, frame) == inside[None]
         point = jnp.sum(jnp.where(hits, jnp.exp(mixture.log_atoms), 0.0), axis=0)
         log_point = jnp.log(point + 1e-35)

@@ -53,7 +53,9 @@ class OptionalCodec(Codec):
         return {"": self.inner}
 
     def describe(self, child: str | None = None) -> str:
-        return {None: "Optional", 1: ""}.get(self.share, f"Optional({100 * (1 - (self.share or 0)):.3g}% null)")
+        if self.share is None:
+            return "Optional"
+        return f"Optional({100 * (1 - self.share):.3g}% null)" if self.share < 1 else ""
 
     def blank(self, rows: int, room: int = 1) -> Nullable:
         return Nullable(jnp.zeros(rows, bool), self.inner.blank(rows, room))

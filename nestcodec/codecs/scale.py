@@ -103,7 +103,7 @@ def stacked_tables(scales: Sequence[Scale], atoms: int, knots: int) -> dict[str,
 
 
 def _search(edges: Array, scale: Array, values: Array) -> Array:
-    """Find, in the flattened `edges` [S, J a power of two], the last edge of each row's scale that is not above its value."""
+    """Find the last of `edges` [S, J], flattened, that is not above each value. J is a power of two."""
     size, flat = edges.shape[-1], jnp.asarray(edges).reshape(-1)
     found = jnp.broadcast_to(scale * size, values.shape)
     for stride in size >> np.arange(1, size.bit_length()):

@@ -111,7 +111,7 @@ class CausalGraph:
         lifted.add_edges_from(product([self.causes] if self.causes else [], placed))
         lifted.add_edges_from(product(placed | {self.causes} - {()}, [self.effects] if self.effects else []))
         rank = {name: place for place, name in enumerate(fields)}
-        parents = {}
+        parents: dict[str, list[str]] = {}
         for block in nx.lexicographical_topological_sort(lifted, key=lambda block: rank[block[0]]):
             outside = sorted((name for cause in lifted.predecessors(block) for name in cause), key=rank.__getitem__)
             parents |= {name: outside + list(block[:place]) for place, name in enumerate(block)}

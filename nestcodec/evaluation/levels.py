@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nestcodec.arrays import is_list, list_parts, plain
 from nestcodec.errors import NestcodecError, suggestion
 
 Path = tuple[str, ...]
@@ -119,11 +119,11 @@ def _add_fields(level: Level, path: Path, prefix: str, structs: Sequence[dict[st
 
 
 def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> None:
-    arrays = [_plain(array) for array in arrays]
+    arrays = [plain(array) for array in arrays]
     kind = next((array.type for array in arrays if not pa.types.is_null(array.type)), pa.bool_())
     arrays = [pa.nulls(len(array), kind) if pa.types.is_null(array.type) else array for array in arrays]
     for array in arrays:
-        if (pa.types.is_struct(array.type), _is_list(array.type)) != (pa.types.is_struct(kind), _is_list(kind)):
+        if (pa.types.is_struct(array.type), is_list(array.type)) != (pa.types.is_struct(kind), is_list(kind)):
             raise _mismatch(name, kind, array.type)
     if pa.types.is_struct(kind):
         if any(array.null_count for array in arrays):
@@ -131,14 +131,15 @@ def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> Non
             level.columns.append(Column(path, name, present, pa.int8(), view="present"))
         structs = [dict(zip(array.type.names, array.flatten(), strict=True)) for array in arrays]
         _add_fields(level, path, name.removesuffix("[]") + ".", structs)
-    elif _is_list(kind):
-        lengths = _joined([pc.list_value_length(array) for array in arrays])
+    elif is_list(kind):
+        sizes, items = zip(*map(list_parts, arrays), strict=True)
+        counts = np.concatenate(sizes)
+        lengths = np.where(_joined([array.is_valid() for array in arrays]), counts, np.nan)
         level.columns.append(Column(path, name, lengths, pa.int64(), view="length"))
-        counts = np.nan_to_num(lengths).astype(np.int64)
         owner = np.repeat(np.arange(len(level)), counts)
         position = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
         level.children.append(Level(name, path, level.source[owner], level.record[owner], owner, position, level))
-        _add(level.children[-1], path, name + "[]", [array.flatten() for array in arrays])
+        _add(level.children[-1], path, name + "[]", items)
     else:
         try:
             level.columns.append(_leaf(path, name, kind, arrays))
@@ -171,24 +172,6 @@ def _as_bytes(array: pa.Array) -> pa.Array:
     elif pa.types.is_primitive(array.type):
         array = array.cast(pa.string())
     return array.cast(pa.large_binary())
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    """Undo the encodings that do not change what the values are."""
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return _plain(array.storage)
-    if pa.types.is_dictionary(kind):
-        return _plain(array.dictionary_decode())
-    if pa.types.is_run_end_encoded(kind):
-        return _plain(pc.run_end_decode(array))
-    if pa.types.is_map(kind):
-        return array.cast(pa.list_(pa.struct([("key", kind.key_type), ("value", kind.item_type)])))
-    return array
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_nested(kind) and hasattr(kind, "value_field")
 
 
 def _joined(arrays: Sequence[pa.Array]) -> np.ndarray:

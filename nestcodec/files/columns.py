@@ -6,9 +6,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import all_match, any_match, matches
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files import spellings
-from nestcodec.files.arrays import all_match, any_match, matches
 from nestcodec.read_options import ReadOptions, spelled
 
 # Among numbers, dates or booleans these can only mean "no value".

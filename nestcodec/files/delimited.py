@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nestcodec.arrays import any_match, matches, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.arrays import any_match, matches, refuse_duplicate_names
 from nestcodec.files.columns import MISSING, refuse_unknown_text_columns, typed_columns, without
 from nestcodec.files.rendering import unescape_formulas
 from nestcodec.read_options import ReadOptions, spelled

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import offsets_of
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.files.arrays import offsets_of
 from nestcodec.files.columns import refuse_unknown_text_columns, typed_columns, without
 from nestcodec.read_options import ReadOptions, spelled
 

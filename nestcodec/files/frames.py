@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from nestcodec.arrays import refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.arrays import refuse_duplicate_names
 from nestcodec.files.reader import read, scan
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from nestcodec.arrays import refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.arrays import refuse_duplicate_names
 from nestcodec.files.atomic import PathLike
 from nestcodec.files.delimited import read_delimited
 from nestcodec.files.documents import read_documents

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.files.arrays import any_match, is_bytes, is_list, is_text, joined, list_items, matches, offsets_of, plain
+from nestcodec.arrays import any_match, is_bytes, is_list, is_text, joined, list_parts, matches, offsets_of, plain
 
 TEXT = pa.large_string()
 # Text that already starts with apostrophes gets one more, so that reading can undo the escape exactly.
@@ -78,7 +78,7 @@ def _json_objects(values: pa.StructArray) -> pa.Array:
 
 
 def _json_arrays(values: pa.Array) -> pa.Array:
-    items, lengths = list_items(values)
+    lengths, items = list_parts(values)
     lists = pa.LargeListArray.from_arrays(offsets_of(lengths), json_texts(items), mask=values.is_null())
     return joined("[", pc.binary_join(lists, pa.scalar(",", TEXT)), "]")
 

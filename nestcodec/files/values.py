@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_bytes, is_text, plain_type
 from nestcodec.errors import NestcodecError
 from nestcodec.files import spellings
-from nestcodec.files.arrays import is_bytes, is_text, plain_type
 
 _SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000), "s": Fraction(1)}
 _SPANS = _SECONDS | {

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from nestcodec.arrays import joined, plain_type, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.arrays import joined, plain_type, refuse_duplicate_names
 from nestcodec.files.atomic import PathLike, check_destination, replacing
 from nestcodec.files.formats import compression_of, format_of, open_stream
 from nestcodec.files.frames import as_table

@@ -11,26 +11,27 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from nestcodec.arguments import fresh_seed, whole_number
-from nestcodec.codecs.plan import Action, Report
+from nestcodec.codecs.plan import Report
 from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
 from nestcodec.network import Network
 from nestcodec.queries.causality import check_interventions, is_exact, protections
-from nestcodec.queries.conditioning import IMPOSSIBLE, choose_draws, conditioned, refusal
+from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
 from nestcodec.queries.drawing import Drawer, Job, batch_rows, numbered
 from nestcodec.queries.effects import Effect, Outcome, compare
+from nestcodec.queries.imputation import MOST_TRIES, Imputer
 from nestcodec.queries.scoring import log_probs
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.schemas.adapter import Rendering
 from nestcodec.schemas.leaves import CategoryAdapter
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.types import as_batch, as_records, plain, rows_with_nulls
+from nestcodec.schemas.types import as_batch, as_records, plain
 from nestcodec.streams import tables
 
 Drawn = Iterator[tuple[pa.Array, Report]]
-_IMPUTING_TRIES = 2**12
+_BATCHES_AN_ARM = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +79,13 @@ class Answers:
         conditions = read_given(given, self._type, n, demands)
         drawer = self._drawer(fresh_seed(seed), [*demands, *conditions])
         jobs = numbered(n * index // shards, n * (index + 1) // shards)
-        if conditions and not is_exact(self.root, drawer.demands):
+        if not (exact := is_exact(self.root, drawer.demands)):
             jobs = conditioned(drawer, jobs)
 
         def parts() -> Iterator[pa.Array]:
             done = n * index // shards
             for records, report in drawer.records(jobs, Rendering(drawer.seed, index, shards)):
-                if (
-                    conditions
-                    and is_exact(self.root, drawer.demands)
-                    and not (possible := report.credence > IMPOSSIBLE).all()
-                ):
+                if exact and not (possible := report.credence > IMPOSSIBLE).all():
                     raise refusal(conditions, done + int(possible.argmin()), possible=False)
                 done += len(records)
                 yield records
@@ -115,7 +112,8 @@ class Answers:
     def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
         return self._reader(part for part, _ in self._counterfactuals(as_dataset(records), do, seed, draws))
 
-    def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int) -> Effect:
+    def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
+        n = _BATCHES_AN_ARM * self._rows if n is None else whole_number(n, "n", least=2)
         measured, arms = Outcome.read(outcome, self._type, self.root.walk()), ((do, "`do`"), (versus, "`versus`"))
         if records is None:
             drawers = [self._drawer(seed, self._interventions(arm, n, role), gauges=True) for arm, role in arms]
@@ -130,24 +128,12 @@ class Answers:
         paths, dataset = [find_field(field, self._type, "`fields`") for field in fields], as_dataset(records)
 
         def parts() -> Iterator[pa.Array]:
-            rendering, doubtful = Rendering(seed), 0
-            for first, part in self._parts(dataset):
-                if not len(rows := np.flatnonzero(rows_with_nulls(part, paths))):
-                    yield part
-                    continue
-                demand = Demand((), Action.GIVEN, part.take(rows), per_record=True)
-                drawer = self._drawer(seed + first, [demand], filling=paths)
-                winners = choose_draws(drawer, np.arange(len(rows)), _IMPUTING_TRIES, budget=np.inf)
-                doubtful += int(np.sum(~winners.settled))
-                order = np.arange(len(part))
-                order[rows] = len(part) + np.arange(len(rows))
-                yield pa.concat_arrays([part, *(new for new, _ in drawer.records([winners.job], rendering))]).take(
-                    order
-                )
-            if doubtful:
+            imputer = Imputer(paths, self._drawer, Rendering(seed), np.random.default_rng(seed))
+            yield from (imputer.impute(part) for _, part in self._parts(dataset))
+            if imputer.doubtful:
                 warn(
-                    f"In {doubtful:,} records, few of {_IMPUTING_TRIES:,} tries fitted the other fields, so the "
-                    "values filled in are the best found, not exact draws. They are unusual, or lack many values."
+                    f"{imputer.doubtful:,} records are so unusual that few of {MOST_TRIES:,} tries fitted their other "
+                    "fields. The values filled in are the best of those."
                 )
 
         return self._reader(parts())

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import networkx as nx
+import pyarrow as pa
 
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs_causal import CausalStructCodec
 from nestcodec.codecs_causal.graph import Path, dotted
-from nestcodec.errors import NestcodecError
+from nestcodec.errors import NestcodecError, warn
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.build import causal_structs
+from nestcodec.schemas.leaves import NumberAdapter
 from nestcodec.schemas.nested import WEIGHTED, ListAdapter, StructAdapter, bare
 from nestcodec.schemas.paths import Span, Steps, names
 
@@ -30,6 +32,8 @@ def check_interventions(root: StructAdapter, do: Sequence[Demand]) -> None:
             return True
         return path in structs and all(is_set((*path, name)) for name in structs[path].fields)
 
+    if targets and causal:
+        _warn_of_backward_lists(root)
     for path in sorted(targets):
         if not causal:
             raise NestcodecError(
@@ -49,6 +53,18 @@ def check_interventions(root: StructAdapter, do: Sequence[Demand]) -> None:
                 f"Field {dotted(path)!r}: it is part of a block that has no causal order "
                 f"({', '.join(map(dotted, block[:8]))}{', ...' * (len(block) > 8)}). Give it edges of its own in the "
                 "graph, or set the whole block."
+            )
+
+
+def _warn_of_backward_lists(root: StructAdapter) -> None:
+    for lists in (adapter for adapter in root.walk() if isinstance(adapter, ListAdapter)):
+        item = bare(lists.item)
+        numbers = [leaf for leaf in map(bare, item.parts or [item]) if isinstance(leaf, NumberAdapter)]
+        times = [leaf for leaf in numbers if pa.types.is_date(leaf.type) or pa.types.is_timestamp(leaf.type)]
+        if times and all(leaf.falls for leaf in times):
+            warn(
+                f"Field {dotted(times[0].path)!r} runs backwards in some training lists, but `do` takes earlier items "
+                "to cause later ones. Sort each list by time and fit again."
             )
 
 
@@ -97,23 +113,21 @@ def _spread(adapter: Adapter, seeds: Sequence[Steps], at: Steps, kept: list[Dema
     else:
         return [()]
     if len(kept) > before and () not in seeds:  # what is kept needs its container to stay as it was, too
-        kept.append(Demand(at, Action.KEEP, None, count=0))
+        kept.append(Demand(at, Action.KEEP, None, choices=0))
         if isinstance(adapter, ListAdapter):
-            kept.append(Demand(at[:-1], Action.KEEP, None, count=0))
+            kept.append(Demand(at[:-1], Action.KEEP, None, choices=0))
     return affected
 
 
 def is_exact(adapter: Adapter, demands: Sequence[Demand]) -> bool:
     """Whether every draw has the same weight, because all the parents of what is given are given or set."""
     adapter, weighted = bare(adapter), [demand for demand in demands if demand.action in WEIGHTED]
-    if any(demand.count > 1 and demand.options.null_count and demand.action == Action.GIVEN for demand in weighted):  # type: ignore[union-attr]
+    if any(demand.choices > 1 and demand.options.null_count and demand.action == Action.GIVEN for demand in weighted):
         return False
     if not any(demand.steps for demand in weighted):
         return True
     if isinstance(adapter, ListAdapter):
-        inner = [
-            demand._replace(steps=demand.steps[1:]) for demand in demands if demand.steps and demand.steps[0].start == 0
-        ]  # type: ignore[union-attr]
+        inner = _under(Span(0, 1), demands) + _under(Span(), demands)
         return all(demand.steps[:1] == (Span(0, 1),) for demand in weighted) and is_exact(adapter.item, inner)
     fields, parents = adapter.fields, adapter.codec.parents  # type: ignore[attr-defined]
     return all(
@@ -128,7 +142,7 @@ def _under(name: object, demands: Sequence[Demand]) -> list[Demand]:
 
 
 def _is_fixed(adapter: Adapter, demands: Sequence[Demand]) -> bool:
-    if any(not d.steps and d.action in (Action.SET, Action.GIVEN) and d.count == 1 for d in demands):
+    if any(not d.steps and d.action in (Action.SET, Action.GIVEN) and d.choices == 1 for d in demands):
         return True
     return isinstance(adapter, StructAdapter) and all(
         _is_fixed(a, _under(n, demands)) for n, a in adapter.fields.items()

@@ -33,7 +33,7 @@ class Winners(NamedTuple):
 
 def distinct_conditions(demands: Sequence[Demand], records: np.ndarray) -> np.ndarray:
     """Number the records so that those with equal conditions share a number."""
-    columns = [demand.options.take(records) for demand in demands if demand.per_record]  # type: ignore[union-attr]
+    columns = [demand.options.take(records) for demand in demands if demand.per_record]
     if any(pa.types.is_nested(column.type) for column in columns):
         return np.arange(len(records))
     codes = [column.dictionary_encode(null_encoding="encode").indices.to_numpy() for column in columns]

@@ -79,7 +79,7 @@ class Drawer:
     def __post_init__(self) -> None:
         self.used = min(self.used, self.rows)
         self._actions = frozenset(demand.action for demand in self.demands)
-        self._width = max((2 ** int(np.ceil(np.log2(max(demand.count, 1)))) for demand in self.demands), default=1)
+        self._width = max((2 ** int(np.ceil(np.log2(max(demand.choices, 1)))) for demand in self.demands), default=1)
 
     def check(self) -> None:
         """Raise or warn now of whatever is wrong with the values, rather than once for each batch."""

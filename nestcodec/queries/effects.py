@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_list, list_parts
 from nestcodec.codecs.plan import Report
 from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError, warn
@@ -17,7 +18,7 @@ from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.leaves import CategoryAdapter
 from nestcodec.schemas.paths import Span, Target, find
-from nestcodec.schemas.types import is_list, is_number, list_parts, spans, valid_rows
+from nestcodec.schemas.types import is_number, spans, valid_rows
 
 POOR_OVERLAP = 0.01  # a treatment less probable than this, given a record's causes, rests on almost no data
 _SUMMARY = re.compile(r"(length|sum|mean)\((.+)\)")

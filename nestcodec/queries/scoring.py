@@ -27,8 +27,6 @@ def log_probs(root: StructAdapter, network: Network, rows: int, records: pa.Arra
     scores: dict[Path, np.ndarray] = defaultdict(lambda: np.zeros(len(records)))
     for path, nats in root.losses(jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)):
         scores[path] -= nats
-    for path, log_unit in root.log_units(records):
-        scores[path] -= log_unit
     for path, what, unseen in root.unseen(records):
         if len(unseen):
             scores[path][unseen] = -np.inf

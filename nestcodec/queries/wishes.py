@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from nestcodec.arrays import is_list
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.adapter import Wish
 from nestcodec.schemas.paths import Span, Steps, Target, find, names
-from nestcodec.schemas.types import is_list, is_number, is_text, plain, simplify
+from nestcodec.schemas.types import is_number, is_text, plain, simplify
 
 _MOST_OPTIONS = 256
 
@@ -23,15 +25,15 @@ class Demand(NamedTuple):
 
     steps: Steps
     action: Action
-    options: pa.Array | None
-    count: int = 1
+    options: pa.Array
+    choices: int = 1
     per_record: bool = False
 
     def wish(self, records: np.ndarray) -> Wish:
         """Give the wish for the records with these numbers."""
         if self.per_record:
-            return Wish(self.steps, self.action, self.options.take(records), np.arange(len(records)))  # type: ignore[union-attr]
-        return Wish(self.steps, self.action, self.options, np.zeros(len(records), int), self.count)
+            return Wish(self.steps, self.action, self.options.take(records), np.arange(len(records)))
+        return Wish(self.steps, self.action, self.options, np.zeros(len(records), int), self.choices)
 
 
 def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role: str = "`do`") -> list[Demand]:
@@ -81,10 +83,8 @@ def _condition(target: Target, value: Any, records: int) -> Demand:
         if not is_number(target.type):
             raise _error(target, f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
         ends = [value.low, value.high]
-        exact = pa.types.is_temporal(target.type) or (
-            pa.types.is_integer(target.type)
-            and all(isinstance(end, int | None) and abs(end or 0) > 2**53 for end in ends if end is not None)
-        )
+        huge = any(isinstance(end, int) and abs(end) > 2**53 for end in ends)
+        exact = pa.types.is_temporal(target.type) or (huge and pa.types.is_integer(target.type))
         return Demand(target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2)
     if isinstance(value, set | frozenset | range) or (isinstance(value, list) and not is_list(target.type)):
         if pa.types.is_nested(target.type) or not 0 < len(value) <= _MOST_OPTIONS:
@@ -108,16 +108,9 @@ def _entries(mapping: Any, role: str) -> list[tuple[Any, Any]]:
 def _aim(target: Target, value: Any) -> Target:
     """A single value for a list means every item."""
     if isinstance(value, PerRecord):
-        value = value.values[:1] if isinstance(value.values, pa.Array | pa.ChunkedArray) else list(value.values)[:1]
-        whole = (
-            pa.types.is_nested(value.type) and not pa.types.is_struct(value.type) if hasattr(value, "type") else None
-        )
-        return target if whole or (whole is None and (not value or _is_whole_list(value[0]))) else target.items()
-    return target if _is_whole_list(value) else target.items()
-
-
-def _is_whole_list(value: Any) -> bool:
-    return value is None or isinstance(value, list | tuple | np.ndarray | pa.ListScalar)
+        first = next(iter(value.values), None)
+        value = first.as_py() if isinstance(first, pa.Scalar) and pa.types.is_nested(first.type) else first
+    return target if value is None or isinstance(value, list | tuple | np.ndarray | pa.ListScalar) else target.items()
 
 
 def _error(target: Target, message: str) -> NestcodecError:
@@ -153,6 +146,8 @@ def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
             raise problem
         if pa.types.is_temporal(kind) and is_number(given) and not pa.types.is_temporal(given):
             raise problem
+        if getattr(kind, "tz", None) and pa.types.is_timestamp(given) and not given.tz:
+            found = pc.assume_timezone(found, kind.tz)
         if pa.types.is_decimal(kind) and pa.types.is_integer(given):
             found = found.cast(pa.string())
         return simplify(found, kind, target.path)

@@ -26,15 +26,15 @@ NOWHERE = -1
 class Wish(NamedTuple):
     """An instruction on its way down the tree to the field at `steps`.
 
-    Row b takes `count` options from `options[rows[b]]` on, unless `rows[b]` is NOWHERE. KEEP has no options; with a
-    count of zero it keeps only whether a container is there.
+    Row b takes `choices` options from `options[rows[b]]` on, unless `rows[b]` is NOWHERE. KEEP has no options; with
+    zero `choices` it keeps only whether a container is there.
     """
 
     steps: Steps
     action: Action
-    options: pa.Array | None
+    options: pa.Array
     rows: np.ndarray
-    count: int = 1
+    choices: int = 1
 
     def where(self, condition: np.ndarray) -> "Wish":
         return self._replace(rows=np.where(condition, self.rows, NOWHERE))
@@ -51,7 +51,7 @@ class Wish(NamedTuple):
     def present_options(self) -> np.ndarray:
         """Count each row's options that are not null. Nulls come last."""
         running = np.append(0, np.cumsum(valid_rows(self.options)))
-        return np.where(self.applies, running[self.rows + self.count] - running[self.rows], 0)
+        return np.where(self.applies, running[self.rows + self.choices] - running[self.rows], 0)
 
 
 @dataclass
@@ -127,10 +127,6 @@ class Adapter(ABC):
         if array.null_count:
             yield Unseen(self.path, "a null", np.flatnonzero(~valid_rows(array)))
 
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        """Give what turns each row's loss, where it is a density over numbers, into one in the data's units."""
-        return iter(())
-
     def error(self, message: str) -> NestcodecError:
         return NestcodecError(f"Field {dotted(self.path)!r}: {message}")
 
@@ -138,12 +134,12 @@ class Adapter(ABC):
         """Refuse wishes for a null in a field that cannot be null, unless the null is there to be filled."""
         kept = []
         for wish in wishes:
-            if wish.has_value and wish.options.null_count:  # type: ignore[union-attr]
+            if wish.has_value and wish.options.null_count:
                 present = wish.present_options()
                 if (wish.applies & (present == 0)).any() and not ordering.fills(self.path):
                     remedy = "Give a value." if ordering.filling is None else "Add it to the fields to impute."
                     raise self.error(f"it was never null in training, so the model cannot make it null. {remedy}")
-                wish = wish.where(present > 0)._replace(count=max(present.max(initial=0), 1))
+                wish = wish.where(present > 0)._replace(choices=max(present.max(initial=0), 1))
             kept.append(wish)
         return kept
 
@@ -179,12 +175,12 @@ def leaf_orders(
     exact = [ordering.exact[adapter.path]] if adapter.path in ordering.exact else []
     for wish, value in zip(wishes, values, strict=True):
         chosen = wish.applies
-        action[chosen], count[chosen] = wish.action, wish.count
+        action[chosen], count[chosen] = wish.action, wish.choices
         if wish.has_value:
             source[chosen] = ORDERED + sum(map(len, exact)) + wish.rows[chosen]
             exact.append(wish.options)
         if value is not None:
-            index = wish.rows[chosen, None] + np.minimum(np.arange(ordering.width), wish.count - 1)
+            index = wish.rows[chosen, None] + np.minimum(np.arange(ordering.width), wish.choices - 1)
             for to, pool in zip(jax.tree.leaves(options), jax.tree.leaves(value), strict=True):
                 to[chosen] = pool[index]
     if exact:

@@ -14,13 +14,14 @@ _WASTE_WORTH_A_SHAPE = 512  # padded classes in a record
 
 def made_alike(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
     fields = dict(fields)
+    leaves = {name: leaf for name in fields if isinstance(leaf := bare(fields[name]), NumberAdapter | CategoryAdapter)}
     for kind in (NumberAdapter, CategoryAdapter):
-        sizes = {name: leaf.codec.sizes for name in fields if isinstance(leaf := bare(fields[name]), kind)}
+        sizes = {name: leaf.codec.sizes for name, leaf in leaves.items() if type(leaf) is kind}
         for names in _clusters(sizes):
             padding = Sizes().covering(*(sizes[name] for name in names))
             optional = any(isinstance(fields[name], OptionalAdapter) for name in names)
             for name in names:
-                leaf = bare(fields[name])
+                leaf = leaves[name]
                 fields[name] = in_place_of_bare(fields[name], replace(leaf, codec=replace(leaf.codec, padding=padding)))  # type: ignore[type-var]
                 if optional and not isinstance(fields[name], OptionalAdapter):
                     fields[name] = OptionalAdapter(leaf.path, OptionalCodec(fields[name].codec, 1.0), fields[name])

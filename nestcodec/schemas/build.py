@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nestcodec.arrays import is_list
 from nestcodec.codecs import (
     CategoricalCodec,
     Codec,
@@ -25,7 +26,7 @@ from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.graph import Path, dotted, members, nodes_and_edges
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.types import MAX_FIELDS, field_paths, is_list, is_number, is_text, item_field, plain, stored
+from nestcodec.schemas.types import MAX_FIELDS, field_paths, is_number, is_text, item_field, plain, stored
 
 KINDS: Mapping[str, Callable[[], Codec]] = {
     "number": NumericalCodec,

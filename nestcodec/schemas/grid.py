@@ -112,14 +112,14 @@ def _decimals(values: np.ndarray, kind: pa.DataType) -> int | None:
     return None
 
 
-def infer_grid(array: pa.Array, owner: np.ndarray) -> Grid:
+def infer_grid(array: pa.Array, owner: np.ndarray, continuous: bool = False) -> Grid:
     """Find the grid of finite, non-null values. It rests on no fewer than MIN_RECORDS of the records in `owner`."""
     values, decimals = raw(array), 0
     least_unit = _DAY * 1000 if pa.types.is_date64(array.type) else 1
     if len(np.unique(owner)) < MIN_RECORDS:
         return Grid(unit=least_unit)
     if values.dtype.kind == "f":
-        if (places := _decimals(values, array.type)) is None:
+        if continuous or (places := _decimals(values, array.type)) is None:
             return _continuous(values)
         values, decimals = np.round(values * 10.0**places).astype(np.int64), places
     middle = np.sort(values)[len(values) // 2]

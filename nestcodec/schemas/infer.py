@@ -6,6 +6,7 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
+from nestcodec.arrays import is_list, list_parts
 from nestcodec.codecs import Codec, ConstantCodec, ListCodec, OptionalCodec, StructCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs_causal import CausalStructCodec
@@ -22,7 +23,7 @@ from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.leaves import ConstantAdapter
 from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, bare, in_place_of_bare, too_long
 from nestcodec.schemas.relations import Leaf, find_links
-from nestcodec.schemas.types import Dictionaries, is_list, item_field, list_parts, stored, valid_rows
+from nestcodec.schemas.types import Dictionaries, item_field, stored, valid_rows
 
 
 def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries) -> StructAdapter:
@@ -88,7 +89,7 @@ class _Inference:
     def _columns(self, codec: FieldsCodec, column: Column) -> dict[str, Column]:
         if not pa.types.is_struct(column.values.type):
             raise column.error(f"a {type(codec).__name__} cannot model {column.declared.type}. Choose another codec.")
-        columns = {}
+        columns: dict[str, Column] = {}
         for field, values in zip(stored(column.declared.type), column.values.flatten(), strict=True):
             path = (*column.path, field.name)
             is_cause = path in self.causes

@@ -38,6 +38,8 @@ def fit_leaf(codec: Codec, column: Column, dictionaries: Dictionaries) -> Adapte
     if isinstance(codec, CategoricalCodec) and not pa.types.is_nested(kind):
         category = _fit_category(codec, column, dictionaries)
         if not (provisional and _too_much_is_rare(category, column)):
+            if not len(category.labels) and pa.types.is_boolean(kind):
+                return _uniform(category, pa.array([False, True]))
             if not len(category.labels):
                 raise column.error(
                     f"no value is held by {MIN_RECORDS} records, so it has no categories. Drop it, or model it as "
@@ -79,9 +81,15 @@ def _fit_category(codec: CategoricalCodec, column: Column, dictionaries: Diction
     shares = np.append(len(which) - counts.sum(), counts) / max(len(which), 1)
     ordered = getattr(stored(column.declared.type), "ordered", False) if codec.ordered is None else codec.ordered
     note = f"{len(labels):,} {'ordered ' * ordered}value{'s' * (len(labels) != 1)}"
-    note += f", {shares[0]:.1%} rare and left out" if shares[0] and not codec.draws_rare else ""
-    fitted = CategoricalCodec(ordered, shares, codec.draws_rare, note=note)
+    note += f", {100 * shares[0]:.2g}% rare and left out" if shares[0] and not codec.draws_rare else ""
+    fitted = CategoricalCodec(ordered, codec.rules, shares, codec.draws_rare, note=note)
     return CategoryAdapter(column.path, fitted, column.values.type, labels.take(order))
+
+
+def _uniform(category: CategoryAdapter, labels: pa.Array) -> CategoryAdapter:
+    """Give labels that owe nothing to the data."""
+    shares = np.append(0, np.full(len(labels), 1 / len(labels)))
+    return replace(category, labels=labels, codec=CategoricalCodec(shares=shares, note="too few records to learn from"))
 
 
 def _too_much_is_rare(category: CategoryAdapter, column: Column) -> bool:
@@ -104,16 +112,15 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
     letters = Column(column.path, pa.field("", pa.uint32()), pa.array(points), np.repeat(rare.owner, lengths))
     alphabet = _fit_category(CategoricalCodec(), letters, {})
     if not len(alphabet.labels):  # too few records to take even their letters from
-        plain_letters = pa.array(list(string.ascii_lowercase.encode()), pa.uint32())
-        alphabet = replace(
-            alphabet, labels=plain_letters, codec=CategoricalCodec(False, np.append(0, np.full(26, 1 / 26)))
-        )
+        alphabet = _uniform(alphabet, pa.array(list(string.ascii_lowercase.encode()), pa.uint32()))
     shares = frequent.codec.shares  # type: ignore[attr-defined]
     spelling = fit_lengths(replace(spelling, item=alphabet.codec), column, lengths, rare.owner, shares[0])
     budget = max(_CHARACTERS_A_PASS, 3 * len(column.values))
     share = 1.0 if column.is_cause else min(1.0, float(f"{budget / max(len(points), 1):.1g}"))
     fitted = EitherCodec(frequent.codec, spelling, column.is_cause, "Text")  # type: ignore[arg-type]
-    return TextAdapter(column.path, fitted, frequent, ListAdapter(column.path, spelling, alphabet), share)
+    declared = stored(column.declared.type)
+    variety = 2 ** (declared.index_type.bit_width - 2) if pa.types.is_dictionary(declared) else 2**62
+    return TextAdapter(column.path, fitted, frequent, ListAdapter(column.path, spelling, alphabet), share, variety)
 
 
 def is_free_text(adapter: Adapter) -> bool:
@@ -138,24 +145,17 @@ def _fit_any_number(codec: NumericalCodec, column: Column) -> Adapter:
         return fit_number(codec, column)
     number = fit_number(codec, column.where(finite)._replace(sequence=None))
     counts = [finite.sum(), np.isnan(values).sum(), *((values == special).sum() for special in SPECIAL_FLOATS[1:])]
-    labels = CategoricalCodec(False, np.array(counts) / len(values), draws_rare=True, note="NaN, inf, -inf")
+    labels = CategoricalCodec(shares=np.array(counts) / len(values), draws_rare=True, note="NaN, inf, -inf")
     return SpecialFloatAdapter(column.path, EitherCodec(labels, number.codec, name="Float"), number)
 
 
 def _landmarks(grid: Grid, kind: pa.DataType) -> list[float]:
     """Give zero, then the other natural bounds: those of shares and percentages, and the type's own."""
-    marks = [0, *([] if pa.types.is_temporal(kind) else [1, -1, 100]), *limits(kind)]
-    return _inside(grid, grid.measure(np.array(marks, np.float64))).tolist()
-
-
-def _inside(grid: Grid, numbers: np.ndarray) -> np.ndarray:
-    return (
-        np.round(numbers)
-        if grid.whole and grid.origin % grid.unit == 0
-        else np.ceil(numbers)
-        if grid.whole
-        else numbers
+    marks = grid.measure(
+        np.array([0, *([] if pa.types.is_temporal(kind) else [1, -1, 100]), *limits(kind)], np.float64)
     )
+    # Where a mark is off the grid, the bound is the grid's last point on the way to it from the data.
+    return np.where(marks > marks[0], np.floor(marks), np.ceil(marks)).tolist() if grid.whole else marks.tolist()
 
 
 def _stated_bounds(scale: Scale, codec: NumericalCodec, grid: Grid, column: Column, numbers: np.ndarray) -> Scale:
@@ -172,26 +172,36 @@ def _stated_bounds(scale: Scale, codec: NumericalCodec, grid: Grid, column: Colu
 def fit_number(
     codec: NumericalCodec, column: Column, grid: Grid | None = None, every_atom: bool = False
 ) -> NumberAdapter:
-    kind, grid = column.values.type, grid or infer_grid(column.values, column.owner)
+    kind = column.values.type
+    if codec.whole is False and not (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        raise column.error(f"{kind} lies on a grid, so it cannot have whole=False. Cast it to a float first.")
+    grid = grid or infer_grid(column.values, column.owner, continuous=codec.whole is False)
     numbers = grid.numbers(column.values)
     scale = infer_scale(numbers, column.owner, grid.whole, _landmarks(grid, kind), every_atom)
     scale = _stated_bounds(scale, codec, grid, column, numbers)
-    fitted = NumericalCodec(codec.low, codec.high, scale, grid.whole, note=_describe(scale, grid, kind))
+    fitted = NumericalCodec(
+        codec.low,
+        codec.high,
+        grid.whole,
+        codec.rules,
+        scale,
+        1.0 if grid.whole else grid.unit,
+        note=_describe(scale, grid, kind),
+    )
     distinct, first = np.unique(numbers, return_index=True)
     atoms = column.values.take(first[np.searchsorted(distinct, scale.atoms)])
-    return NumberAdapter(
-        column.path, fitted if every_atom else _with_history(fitted, column, numbers), kind, grid, atoms
-    )
+    steps = numbers[column.follows] - numbers[column.follows - 1]
+    if codec.rules and not every_atom:
+        fitted = _with_history(fitted, steps, column.owner[column.follows])
+    return NumberAdapter(column.path, fitted, kind, grid, atoms, falls=bool((steps < 0).any()))
 
 
-def _with_history(codec: NumericalCodec, column: Column, numbers: np.ndarray) -> NumericalCodec:
+def _with_history(codec: NumericalCodec, steps: np.ndarray, owner: np.ndarray) -> NumericalCodec:
     """Model a field that is sorted within lists by its steps, and let any other repeat its previous value."""
-    follows = column.follows
-    steps = numbers[follows] - numbers[follows - 1]
-    if len(np.unique(column.owner[follows])) < MIN_RECORDS:
+    if len(np.unique(owner)) < MIN_RECORDS:
         return codec
     if np.count_nonzero(steps) >= EVIDENCE and (steps.min() >= 0 or steps.max() <= 0):
-        scale = infer_scale(steps, column.owner[follows], codec.whole)
+        scale = infer_scale(steps, owner, bool(codec.whole))
         note = f"{codec.note}, {'rises' if steps.min() >= 0 else 'falls'} along the list"
         return replace(codec, steps=scale, steps_from="previous", note=note)
     repeats = float(np.mean(steps == 0))

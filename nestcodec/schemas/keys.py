@@ -94,12 +94,7 @@ def looks_like_key(array: pa.Array, name: str, leads: bool) -> bool:
     if not is_text(array.type):
         return False
     lengths, points = to_points(array)
-    return (
-        lengths.min() == lengths.max() <= 64
-        and len(array) >= 50
-        and not np.all(points.reshape(len(array), -1) == 32, 0).any()
-        and (points == 32).mean() < 0.02
-    )
+    return len(array) >= 50 and lengths.min() == lengths.max() <= 64 and (points == ord(" ")).mean() < 0.01
 
 
 def infer_key_format(array: pa.Array, owner: np.ndarray, fixed_length: bool) -> KeyFormat:

@@ -11,7 +11,6 @@ from nestcodec.codecs import EitherCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Code, Labelled, Nullable, Tree
-from nestcodec.codecs_causal.graph import Path
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
 from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.grid import raw
@@ -34,6 +33,7 @@ class TextAdapter(Adapter):
     frequent: CategoryAdapter
     spelling: ListAdapter
     share: float = 1.0
+    variety: int = 2**62  # the most spellings in a batch that the field's dictionary has room for
 
     def _spelled(self, array: pa.Array, wanted: np.ndarray) -> pa.Array:
         lengths, points = to_points(array.filter(wanted))
@@ -55,7 +55,9 @@ class TextAdapter(Adapter):
     ) -> pa.Array:
         lists, labels = self.spelling.decode(value.other.value, None, None, rendering), self.frequent.labels
         spelled = from_points(pc.list_value_length(lists).to_numpy(), lists.flatten().to_numpy(), labels.type)
-        rows = np.where(value.label.number == RARE, len(labels) + np.arange(len(spelled)), value.label.number - 1)
+        rare = np.flatnonzero(value.label.number == RARE)
+        rows = value.label.number.astype(np.int64) - 1
+        rows[rare] = len(labels) + rare[np.arange(len(rare)) % self.variety]
         drawn = pa.concat_arrays([labels, spelled]).take(rows)
         return gather(drawn, source and source.label, (factual, rendering.exact.get(self.path)), nulls)
 
@@ -98,14 +100,16 @@ class SpecialFloatAdapter(Adapter):
         return pa.concat_arrays([specials, numbers]).take(pa.array(rows, mask=nulls))
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
-        labels, values, numbers = [], [], []
+        labels: list[Wish] = []
+        values: list[Code | None] = []
+        numbers = []
         for wish in self.without_nulls(wishes, ordering):
             if wish.has_value:
                 code = self._label(wish.options)
-                if wish.count > 1 and code.number.any():
+                if wish.choices > 1 and code.number.any():
                     raise self.error("a set of values cannot hold NaN or an infinity. Give that value alone.")
-                finite = wish.options.take(pa.array(np.arange(len(code.number)), mask=code.number != RARE))  # type: ignore[union-attr]
-                labels, values = [*labels, wish._replace(count=1)], [*values, code]
+                finite = wish.options.take(pa.array(np.arange(len(code.number)), mask=code.number != RARE))
+                labels, values = [*labels, wish._replace(choices=1)], [*values, code]
                 wish = wish._replace(options=finite).where(wish.applies & (code.number[wish.rows] == RARE))
             elif wish.action != Action.SHIFT:
                 action = Action.GIVEN if wish.action == Action.BETWEEN else wish.action
@@ -114,6 +118,3 @@ class SpecialFloatAdapter(Adapter):
             numbers.append(wish)
         label = leaf_orders(self, labels, values, Code(np.zeros(1, np.int32)), rows, Ordering(ordering.width))
         return label, self.finite.orders(numbers, rows, ordering)
-
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        return self.finite.log_units(array)

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.codecs import NumericalCodec
+from nestcodec.codecs import CategoricalCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.scale import FAR, Scale
 from nestcodec.codecs.values import Code, Number, Tree
-from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import suggestion, warn
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
 from nestcodec.schemas.counting import MIN_RECORDS
@@ -48,7 +48,7 @@ class LeafAdapter(Adapter):
             if not wish.has_value:
                 return None if wish.action == Action.KEEP else self.amounts(wish)
             if ordering.checks:
-                self.check(wish.options.drop_null(), wish.action)  # type: ignore[union-attr]
+                self.check(wish.options.drop_null(), wish.action)
             return self.encode(wish.options)
 
         wishes = self.without_nulls(wishes, ordering)
@@ -64,6 +64,7 @@ class NumberAdapter(LeafAdapter):
     codec: NumericalCodec
     grid: Grid
     atoms: pa.Array
+    falls: bool = False  # whether it is ever less than in the previous item of its list
 
     @property
     def scale(self) -> Scale:
@@ -81,11 +82,6 @@ class NumberAdapter(LeafAdapter):
         yield from super().unseen(array)
         if not (finite := np.isfinite(raw(array))).all():
             yield Unseen(self.path, "NaN or an infinity", np.flatnonzero(~finite))
-
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        if not self.grid.whole:
-            smooth = valid_rows(array) & np.isfinite(raw(array)) & ~np.isin(self.grid.numbers(array), self.scale.atoms)
-            yield self.path, smooth * np.log(self.grid.unit)
 
     @cached_property
     def _rough_atoms(self) -> tuple[np.ndarray, pa.Array]:
@@ -129,7 +125,7 @@ class NumberAdapter(LeafAdapter):
         given = valid_rows(wish.options)
         ends = (
             self.grid.numbers(wish.options) if wish.options.type == self.type else self.grid.measure(raw(wish.options))
-        )  # type: ignore[union-attr]
+        )
         low, high = np.where(given, ends, [-FAR, FAR])
         return Number.split(np.array([np.ceil(low), np.floor(high)] if self.grid.whole else [low, high]))
 
@@ -138,6 +134,7 @@ class NumberAdapter(LeafAdapter):
 class CategoryAdapter(LeafAdapter):
     """Class k is `labels[k - 1]`."""
 
+    codec: CategoricalCodec
     labels: pa.Array
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Code:

@@ -68,7 +68,7 @@ def _choose_atoms(
     return chosen & (merit > 0)
 
 
-def _power_of_two_below(numbers: np.ndarray) -> np.ndarray:
+def _power_of_two_below(numbers: np.ndarray | float) -> np.ndarray:
     return 2.0 ** np.floor(np.log2(numbers))
 
 
@@ -87,17 +87,17 @@ def _round_knots(values: np.ndarray, owner: np.ndarray, whole: bool) -> np.ndarr
         held = holders(np.searchsorted(knots, values), owner, len(knots) + 1)
         if held.min() >= MIN_RECORDS:
             break
-        knots = np.delete(knots, min(held.argmin(), len(knots) - 1))
+        knots = np.delete(knots, min(int(held.argmin()), len(knots) - 1))
     return knots
 
 
 def _moment_knots(values: np.ndarray, owner: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
     """Too few records for a histogram: use a rounded mean and deviation, with the most extreme records pulled in."""
-    pulled = np.clip(values, *sorted(extremes(values, owner, int(np.clip(len(np.unique(owner)) // 4, 2, MIN_RECORDS)))))
-    deviation = 1.3 * pulled.std()
-    step = _power_of_two_below(
-        deviation / 2 if deviation > 1e-12 * abs(pulled.mean()) else max(1, abs(pulled.mean()) / 2**20)
-    )
+    least, most = sorted(extremes(values, owner, int(np.clip(len(np.unique(owner)) // 4, 2, MIN_RECORDS))))
+    pulled = np.clip(values, least, most)
+    deviation = 1.3 * pulled.std() if least < most else 0.0
+    shared = len(np.unique(owner[values == least])) >= MIN_RECORDS
+    step = float(_power_of_two_below(deviation / 2 or np.maximum(1, abs(least) / (2**20 if shared else 4))))
     mean, reach = np.round(pulled.mean() / step) * step, max(np.round(2 * deviation / step), 2) * step
     knots = np.array([mean - reach, mean + reach])
     return (np.array([np.ceil(knots[0]) - 0.5, np.floor(knots[1]) + 0.5]) if whole else knots), np.array([-2.0, 2.0])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from nestcodec.arrays import list_parts
 from nestcodec.codecs import ListCodec, OptionalCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs.lists import ListOrders
@@ -17,7 +18,7 @@ from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.schemas.adapter import NOWHERE, Adapter, Ordering, Rendering, Unseen, Wish, blank_gate, fix
 from nestcodec.schemas.paths import Span
-from nestcodec.schemas.types import list_parts, make_lists, spans, valid_rows
+from nestcodec.schemas.types import make_lists, spans, valid_rows
 
 WEIGHTED = (Action.GIVEN, Action.BETWEEN)
 
@@ -53,7 +54,7 @@ class OptionalAdapter(Adapter):
             if wish.has_value:
                 present = wish.present_options()
                 # A set that holds both a null and values leaves the gate free.
-                decided = wish.applies & ((present == 0) | (present == wish.count))
+                decided = wish.applies & ((present == 0) | (present == wish.choices))
                 fix(gate, decided, wish.action, (present > 0) | ordering.fills(self.path))
                 wish = wish.where(present > 0)
             elif wish.action in WEIGHTED:
@@ -72,9 +73,6 @@ class OptionalAdapter(Adapter):
             return self.inner.unseen(array)
         rows = np.flatnonzero(valid_rows(array))
         return (found._replace(rows=rows[found.rows]) for found in self.inner.unseen(array.drop_null()))
-
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        return self.inner.log_units(array)
 
 
 def bare(adapter: Adapter) -> Adapter:
@@ -117,7 +115,12 @@ class ListAdapter(Adapter):
         counts = np.ones(rows, np.int64)  # positions with orders of their own, and one for all later positions
         for wish in wishes:
             if wish.has_value:
-                counts = np.maximum(counts, np.where(wish.applies, list_parts(wish.options)[0][wish.rows] + 1, 0))
+                lengths = list_parts(wish.options)[0][wish.rows]
+                if (wish.applies & ((lengths < self.codec.least) | (lengths > self.codec.cap))).any():
+                    raise self.error(
+                        f"its lists hold {self.codec.least} to {self.codec.cap:,} items. Give such a list."
+                    )
+                counts = np.maximum(counts, np.where(wish.applies, lengths + 1, 0))
             elif wish.steps:
                 counts = np.maximum(counts, (self._span(wish).stop or 0) + 1)
         owner = np.repeat(np.arange(rows), counts)
@@ -135,10 +138,10 @@ class ListAdapter(Adapter):
                 reached = wish.applies & (position < (span.stop or np.inf))
                 if wish.action in WEIGHTED:
                     fix(gate, reached, Action.GIVEN)
-                if wish.action == Action.KEEP and wish.count == 0 and len(wish.steps) == 1:
+                if wish.action == Action.KEEP and wish.choices == 0 and len(wish.steps) == 1:
                     fix(gate, reached, Action.KEEP)
                 inside.append(wish.where(reached & (position >= span.start))._replace(steps=wish.steps[1:]))
-            elif wish.count:
+            elif wish.choices:
                 fix(gate, wish.applies, Action.KEEP)
                 inside.append(wish)
         items = (gate, self.item.orders(inside, len(owner), ordering))
@@ -159,11 +162,6 @@ class ListAdapter(Adapter):
         lengths, items = list_parts(array)
         owner = np.repeat(np.arange(len(lengths)), lengths)
         yield from (found._replace(rows=owner[found.rows]) for found in self.item.unseen(items))
-
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        lengths, items = list_parts(array)
-        owner = np.repeat(np.arange(len(lengths)), lengths)
-        return ((path, np.bincount(owner, units, len(lengths))) for path, units in self.item.log_units(items))
 
 
 def too_long(path: Path, length: int, cap: int) -> Exception:
@@ -205,7 +203,7 @@ class StructAdapter(Adapter):
         for wish in self.without_nulls(wishes, ordering):
             if wish.steps:
                 by_field[wish.steps[0]].append(wish._replace(steps=wish.steps[1:]))
-            elif wish.count:
+            elif wish.choices:
                 for name, options in self._columns(wish.options).items():
                     by_field[name].append(wish._replace(options=options))
         return self.codec.pack(
@@ -223,7 +221,3 @@ class StructAdapter(Adapter):
             return
         for name, column in self._columns(array).items():
             yield from self.fields[name].unseen(column)
-
-    def log_units(self, array: pa.Array) -> Iterator[tuple[Path, np.ndarray]]:
-        for name, column in self._columns(array).items():
-            yield from self.fields[name].log_units(column)

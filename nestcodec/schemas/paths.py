@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from nestcodec.arrays import is_list
 from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.schemas.types import field_paths, is_list
+from nestcodec.schemas.types import field_paths
 
 
 class Span(NamedTuple):

@@ -64,20 +64,26 @@ def find_links(
     place, taken = {name: number for number, name in enumerate(names)}, nx.DiGraph()
     taken.add_nodes_from(names)
     for k, name in enumerate(names):
+        if not getattr(leaves[name].adapter.codec, "rules", True):
+            continue
         allowed = np.zeros(len(names), bool)
         allowed[[place[parent] for parent in parents[name] if parent in place]] = True
         later = reorder & (np.arange(len(names)) > k) & ~determines[k]
-        rules = [
+        merits = (
             (_determined, determines[:, k] * (2 * allowed + later)),
             (_refining, 1 * (determines[k] & allowed)),
             (_bounded, (exceeds[k] + exceeds[:, k]) * allowed),
+        )
+        candidates = [
+            (rule, names[j])
+            for rule, merit in merits
+            for j in np.argsort(-merit, kind="stable")[:_MOST_TRIES]
+            if merit[j]
         ]
-        for rule, j in (
-            (rule, j) for rule, merit in rules for j in np.argsort(-merit, kind="stable")[:_MOST_TRIES] if merit[j]
-        ):
-            if not nx.has_path(taken, name, names[j]) and (adapter := rule(leaves[name], leaves[names[j]])):
-                taken.add_edge(names[j], name)
-                yield name, names[j], adapter
+        for rule, parent in candidates:
+            if not nx.has_path(taken, name, parent) and (adapter := rule(leaves[name], leaves[parent])):
+                taken.add_edge(parent, name)
+                yield name, parent, adapter
                 break
 
 
@@ -194,7 +200,7 @@ def _bounded(child: Leaf, parent: Leaf) -> Adapter | None:
         adapter.codec, side=side, note=f"{adapter.codec.note}, never {'below' if side > 0 else 'above'} {parent.name}"
     )
     if codec.steps is None and _spread(gaps) < _spread(values) / 2:
-        steps = infer_scale(gaps, owner, codec.whole)
+        steps = infer_scale(gaps, owner, bool(codec.whole))
         return replace(adapter, codec=replace(codec, steps=steps, steps_from="sibling", echo_share=0.0))
     ties = float(np.mean(gaps == 0))
     return replace(adapter, codec=replace(codec, echo_share=round(ties, 3) if ties > 0.02 else 0.0))

@@ -1,11 +1,12 @@
 """Arrow's many types as a few plain ones: struct, large list, large string, large binary, boolean and numbers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_list, list_parts, offsets_of
 from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError
 
@@ -13,18 +14,6 @@ MAX_DEPTH = 16
 MAX_FIELDS = 5_000
 Dictionaries = Mapping[Path, pa.Array]
 _is = pa.types
-
-
-def is_list(kind: pa.DataType) -> bool:
-    tests = (
-        _is.is_list,
-        _is.is_large_list,
-        _is.is_fixed_size_list,
-        _is.is_list_view,
-        _is.is_large_list_view,
-        _is.is_map,
-    )
-    return any(test(kind) for test in tests)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -87,17 +76,8 @@ def valid_rows(array: pa.Array) -> np.ndarray:
     return array.is_valid().to_numpy(zero_copy_only=False)
 
 
-def list_parts(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Give the lengths, zero for a null list, and the flat items."""
-    if _is.is_map(array.type):
-        array = pa.ListArray.from_arrays(array.offsets[:], array.values).take(
-            pa.array(np.arange(len(array)), mask=~valid_rows(array))
-        )
-    return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64), array.flatten()
-
-
 def make_lists(lengths: np.ndarray, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
-    return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int64), items, mask=nulls)
+    return pa.LargeListArray.from_arrays(offsets_of(lengths), items, mask=nulls)
 
 
 def make_struct(kind: pa.DataType, columns: list[pa.Array], rows: int, nulls: pa.Array | None = None) -> pa.Array:
@@ -207,16 +187,3 @@ def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: Callable[..., 
 
 def as_batch(records: pa.Array, schema: pa.Schema, dictionaries: Dictionaries) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(restore(records, pa.struct(schema), dictionaries).flatten(), schema=schema)
-
-
-def rows_with_nulls(array: pa.Array, paths: Sequence[Path]) -> np.ndarray:
-    """Say which rows of a plain array hold a null at, or anywhere under, one of `paths`."""
-    found = ~valid_rows(array) if () in paths else np.zeros(len(array), bool)
-    if is_list(array.type):
-        lengths, items = list_parts(array)
-        found[np.repeat(np.arange(len(array)), lengths)[rows_with_nulls(items, paths)]] = True
-    elif _is.is_struct(array.type):
-        for name, column in zip(array.type.names, array.flatten(), strict=True):
-            if inside := [path[1:] for path in paths if path[:1] in ((), (name,))]:
-                found |= rows_with_nulls(column, inside) & valid_rows(array)
-    return found

@@ -47,4 +47,6 @@ class Checkpoint:
         if notes["fingerprint"] != fingerprint:
             raise self._refusal("is from a fit with other data, settings or seed")
         tensors = safetensors.numpy.load_file(self.path)
-        return jax.tree.structure(like).unflatten([tensors[str(number)] for number in range(len(tensors))]), notes
+        return jax.tree.unflatten(
+            jax.tree.structure(like), [tensors[str(number)] for number in range(len(tensors))]
+        ), notes

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from nestcodec.arrays import is_list, list_parts
 from nestcodec.codecs_causal.graph import Path as FieldPath
 from nestcodec.errors import NestcodecError
 from nestcodec.schemas.grid import raw
-from nestcodec.schemas.types import as_records, is_list, is_number, is_text, list_parts, valid_rows
+from nestcodec.schemas.types import as_records, is_number, is_text, valid_rows
 from nestcodec.streams import tables
 from nestcodec.training.processes import gathered
 
@@ -42,7 +43,8 @@ class Corpus:
 @contextmanager
 def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int) -> Iterator[Corpus]:
     """Read the data once. If it is larger than a shard, deal its records at random into temporary files."""
-    total, rng, dictionaries = dataset.count_rows(), np.random.default_rng(seed), {}
+    total, rng = dataset.count_rows(), np.random.default_rng(seed)
+    dictionaries: dict[FieldPath, pa.Array] = {}
     if total < MIN_TRAINING_RECORDS:
         found = f"only {total}" if total else "no"
         raise NestcodecError(f"The data has {found} records, and a model needs at least {MIN_TRAINING_RECORDS}.")
@@ -64,7 +66,12 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
         else:
             expected = sum(part.nbytes for part in first) * total / own / jax.process_count()
             files = [Path(folder, f"{n}.arrow") for n in range(min(math.ceil(expected / SHARD_BYTES), _MOST_SHARDS))]
-            own, extremes = _deal(chain(_drained(first), parts), files, rng)
+            try:
+                own, extremes = _deal(chain(_drained(first), parts), files, rng)
+            except OSError as error:
+                raise NestcodecError(
+                    f"Cannot shuffle the data in {folder}: {error}. Point TMPDIR at more room."
+                ) from None
             sample, extras, shards = _read_shard(files[0]), [extremes], [partial(_read_shard, file) for file in files]
         if validation is None:
             held = np.zeros(len(sample), bool)
@@ -118,7 +125,7 @@ def _read_shard(file: Path) -> pa.Array:
         return pa.concat_arrays([batch.to_struct_array() for batch in reader])
 
 
-def _extreme_rows(array: pa.Array) -> Iterator[int]:
+def _extreme_rows(array: pa.Array) -> Iterator[int | np.integer]:
     """Give the rows that a sample must not miss: a null, the least and greatest number, the longest list."""
     if not len(array):
         return

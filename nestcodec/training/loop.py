@@ -45,7 +45,10 @@ class Training:
             )
         )
         self.records, self.held_out, records_a_step, self.values_a_record = map(float, totals)
-        self.share, self.counts = corpus.records / self.records, np.float32([self.records, self.feed.records_a_step])
+        self.share, self.counts = (
+            corpus.records / self.records,
+            np.array([self.records, self.feed.records_a_step], np.float32),
+        )
         params = initial_params(root.codec, seed)
         self.flattening = Flattening.of(params)
         self.best, self.fixed = self.flattening.split(params)

@@ -43,11 +43,11 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
-def list_items(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Give the items of all lists end to end, and each list's length (0 for a null)."""
+def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Give each list's length, zero for a null, and the items of all lists end to end."""
     if pa.types.is_map(lists.type):
         lists = lists.view(pa.list_(lists.type.field(0)))
-    return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64), lists.flatten()
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
