@@ -57,6 +57,10 @@ class CategoricalCodec(LeafCodec):
         return _UNFITTED if self.shares is None else self.shares
 
     @property
+    def rare_share(self) -> float:
+        return float(self._shares[RARE])
+
+    @property
     def sizes(self) -> Sizes:
         return Sizes(8 * -(-len(self._shares) // 8), count_breaks(self.match)).covering(self.padding)
 

@@ -22,7 +22,7 @@ def made_alike(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
             optional = any(isinstance(fields[name], OptionalAdapter) for name in names)
             for name in names:
                 leaf = leaves[name]
-                fields[name] = in_place_of_bare(fields[name], replace(leaf, codec=replace(leaf.codec, padding=padding)))  # type: ignore[type-var]
+                fields[name] = in_place_of_bare(fields[name], replace(leaf, codec=replace(leaf.codec, padding=padding)))  # type: ignore[arg-type]
                 if optional and not isinstance(fields[name], OptionalAdapter):
                     fields[name] = OptionalAdapter(leaf.path, OptionalCodec(fields[name].codec, 1.0), fields[name])
     return fields

@@ -93,7 +93,7 @@ def _uniform(category: CategoryAdapter, labels: pa.Array) -> CategoryAdapter:
 
 
 def _too_much_is_rare(category: CategoryAdapter, column: Column) -> bool:
-    declared, rare = stored(column.declared.type), category.codec.shares[0]  # type: ignore[attr-defined]
+    declared, rare = stored(column.declared.type), category.codec.rare_share
     if not len(category.labels):
         return True
     if pa.types.is_dictionary(declared) and (declared.ordered or declared.index_type.bit_width < 32):
@@ -113,8 +113,9 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
     alphabet = _fit_category(CategoricalCodec(), letters, {})
     if not len(alphabet.labels):  # too few records to take even their letters from
         alphabet = _uniform(alphabet, pa.array(list(string.ascii_lowercase.encode()), pa.uint32()))
-    shares = frequent.codec.shares  # type: ignore[attr-defined]
-    spelling = fit_lengths(replace(spelling, item=alphabet.codec), column, lengths, rare.owner, shares[0])
+    spelling = fit_lengths(
+        replace(spelling, item=alphabet.codec), column, lengths, rare.owner, frequent.codec.rare_share
+    )
     budget = max(_CHARACTERS_A_PASS, 3 * len(column.values))
     share = 1.0 if column.is_cause else min(1.0, float(f"{budget / max(len(points), 1):.1g}"))
     fitted = EitherCodec(frequent.codec, spelling, column.is_cause, "Text")  # type: ignore[arg-type]
@@ -124,7 +125,7 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
 
 
 def is_free_text(adapter: Adapter) -> bool:
-    return isinstance(adapter, TextAdapter) and not adapter.codec.labels.shares[1:].sum() >= 0.5  # type: ignore[index]
+    return isinstance(adapter, TextAdapter) and adapter.codec.labels.rare_share > 0.5
 
 
 def fit_lengths(

@@ -140,7 +140,7 @@ def _extreme_rows(array: pa.Array) -> Iterator[int | np.integer]:
     elif is_list(array.type):
         lengths, items = list_parts(array)
         yield from (lengths.argmin(), lengths.argmax())
-        yield from np.searchsorted(np.cumsum(lengths), list(_extreme_rows(items)), side="right")
+        yield from np.searchsorted(np.cumsum(lengths), np.fromiter(_extreme_rows(items), int), side="right")
     elif is_text(array.type):
         yield int(pc.binary_length(array).to_numpy().argmax())
     elif is_number(array.type):

@@ -26,7 +26,7 @@ from nestcodec.training.processes import summed
 from nestcodec.training.schedule import CHECKS, Limits, Schedule
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
-_WORK_WORTH_OPTIMISING = 2e8  # steps times weights
+_WORK_WORTH_OPTIMISING = 4e8  # steps times weights
 
 
 class Training:
