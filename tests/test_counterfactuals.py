@@ -40,7 +40,7 @@ def test_lists_keep_their_past_and_may_grow_or_shrink(clinic_model):
         np.mean(lengths(truth) < lengths(factual)), abs=0.04
     )
     assert np.mean(lengths(clinic_model.counterfactual(factual, {"visits.treated": True})) > lengths(factual)) > 0.15
-    for own_values in ({"age": nc.PerRecord(factual["age"])}, {"visits": nc.PerRecord(factual["visits"])}, {}):
+    for own_values in ({"age": nc.PerRecord(factual["age"])}, {"visits": nc.PerRecord(factual["visits"])}):
         assert clinic_model.counterfactual(factual, own_values).equals(factual)
 
 

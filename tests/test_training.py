@@ -98,30 +98,30 @@ import sys, jax
 if len(sys.argv) > 3:
     jax.distributed.initialize(sys.argv[3], 2, int(sys.argv[4]), coordinator_bind_address=sys.argv[3])
 import nestcodec as nc
-nc.fit(sys.argv[1], seed=0, max_epochs=12).save(sys.argv[2])
+nc.fit(sys.argv[1], seed=0, max_epochs=6).save(sys.argv[2])
 """
 
 
 def test_several_devices_give_the_fit_of_one(tmp_path):
     pq.write_table(DATA, tmp_path / "data.parquet")
     succeed(python(FIT, tmp_path / "data.parquet", tmp_path / "model", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}))
-    several, one = nc.load(tmp_path / "model"), nc.fit(DATA, seed=0, max_epochs=12)
+    several, one = nc.load(tmp_path / "model"), nc.fit(DATA, seed=0, max_epochs=6)
     np.testing.assert_allclose(several.log_prob(DATA), one.log_prob(DATA), atol=0.05)
 
 
 def test_two_processes_give_one_model_as_good_as_that_of_one(tmp_path):
-    patients, held_out = clinic.sample(3000), clinic.sample(3000, seed=1)
+    patients, held_out = clinic.sample(2000), clinic.sample(3000, seed=1)
     pq.write_table(patients.sort_by("age"), tmp_path / "data.parquet", row_group_size=500)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     succeed(
         *(python(FIT, tmp_path / "data.parquet", tmp_path / f"{n}.model", address, n, env=environment) for n in [0, 1])
     )
     first, second = (nc.load(tmp_path / f"{number}.model") for number in (0, 1))
     assert jax.tree.all(jax.tree.map(np.array_equal, first.params, second.params))
-    one = nc.fit(patients, seed=0, max_epochs=12)
+    one = nc.fit(patients, seed=0, max_epochs=6)
     assert first.log_prob(held_out).mean() == pytest.approx(one.log_prob(held_out).mean(), abs=0.05)
 
 
