@@ -73,8 +73,8 @@ def test_one_long_list_does_not_pad_every_batch():
     assert sum(shape[1] for _, shape in runs) < 2 * sizes[:, 1].sum()
 
 
-def test_sorted_files_larger_than_a_shard_are_shuffled_and_lose_no_extreme(tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "SHARD_BYTES", 100_000)
+def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "IN_MEMORY_BYTES", 400_000)
     monkeypatch.setattr(streams, "_PART_BYTES", 50_000)
     table = collider.sample(40_000).sort_by("x1")
     table = table.set_column(1, "x2", pa.array(table["x2"].to_numpy(), mask=np.arange(40_000) == 39_000))

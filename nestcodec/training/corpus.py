@@ -24,13 +24,14 @@ from nestcodec.streams import tables
 from nestcodec.training.processes import gathered
 
 MIN_TRAINING_RECORDS = 10
-SHARD_BYTES = 96 * 2**20
+IN_MEMORY_BYTES = 96 * 2**20
+_SAMPLED_SHARDS = 6  # of larger data, this many shards make up about that size
 _MOST_SHARDS = 900  # each is an open file while the records are dealt out
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`sample` shows inference what the data holds: all of it, or one shard and the most extreme records."""
+    """`sample` shows inference what the data holds: all of it, or a few shards and the most extreme records."""
 
     sample: pa.Array
     shards: Sequence[Callable[[], pa.Array]]
@@ -42,7 +43,7 @@ class Corpus:
 
 @contextmanager
 def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int) -> Iterator[Corpus]:
-    """Read the data once. If it is larger than a shard, deal its records at random into temporary files."""
+    """Read the data once. If it is too large to keep, deal its records at random into temporary files."""
     total, rng = dataset.count_rows(), np.random.default_rng(seed)
     dictionaries: dict[FieldPath, pa.Array] = {}
     if total < MIN_TRAINING_RECORDS:
@@ -56,34 +57,39 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
     part_of_data = jax.process_index(), jax.process_count()
     parts = (as_records(table, schema, note_dictionary) for table in tables(dataset, schema.names, part_of_data))
     first: list[pa.Array] = []
-    while sum(held.nbytes for held in first) <= SHARD_BYTES and (part := next(parts, None)) is not None:
+    while sum(held.nbytes for held in first) <= IN_MEMORY_BYTES and (part := next(parts, None)) is not None:
         first.append(part)
     with tempfile.TemporaryDirectory(prefix="nestcodec-") as folder:
         own, extras = sum(map(len, first)), []
         if part is None:
-            sample = pa.concat_arrays(first)
-            shards: list[Callable[[], pa.Array]] = [lambda: sample]
+            whole = pa.concat_arrays(list(_drained(first)))
+            shards: list[Callable[[], pa.Array]] = [lambda: whole]
         else:
             expected = sum(part.nbytes for part in first) * total / own / jax.process_count()
-            files = [Path(folder, f"{n}.arrow") for n in range(min(math.ceil(expected / SHARD_BYTES), _MOST_SHARDS))]
+            count = min(_SAMPLED_SHARDS * math.ceil(expected / IN_MEMORY_BYTES), _MOST_SHARDS)
+            files = [Path(folder, f"{number}.arrow") for number in range(count)]
             try:
                 own, extremes = _deal(chain(_drained(first), parts), files, rng)
             except OSError as error:
                 raise NestcodecError(
                     f"Cannot shuffle the data in {folder}: {error}. Point TMPDIR at more room."
                 ) from None
-            sample, extras, shards = _read_shard(files[0]), [extremes], [partial(_read_shard, file) for file in files]
+            extras, shards = [extremes], [partial(_read_shard, file) for file in files]
+        sample = shards[0]()
         if validation is None:
-            held = np.zeros(len(sample), bool)
+            held, read_first = np.zeros(len(sample), bool), shards[0]
             held[rng.permutation(len(sample))[: held_out_size(len(sample))]] = True
-            checks, kept = sample.filter(held), sample.filter(~held)
-            shards[0], own = lambda: kept, own - len(checks)
+            checks = sample.filter(held)
+            shards[0], own = lambda: read_first().filter(~held), own - len(checks)
         else:
             checks = as_records(validation[jax.process_index() :: jax.process_count()], schema, note_dictionary)
             # Extremes alone, so that the model can score these records but learns nothing else from them.
             extras.append(_extremes(checks))
+        extras = [*(read() for read in shards[1:_SAMPLED_SHARDS]), *extras]
+        sample = gathered(pa.concat_arrays([sample, *_drained(extras)]) if extras else sample)
+        pa.default_memory_pool().release_unused()
         dictionaries = {path: gathered(values).unique() for path, values in sorted(dictionaries.items())}
-        yield Corpus(gathered(pa.concat_arrays([sample, *extras])), shards, checks, own, total, dictionaries)
+        yield Corpus(sample, shards, checks, own, total, dictionaries)
 
 
 def held_out_size(records: int) -> int:
@@ -101,7 +107,7 @@ def _extremes(records: pa.Array) -> pa.Array:
 
 
 def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Generator) -> tuple[int, pa.Array]:
-    """Write each record to a random file. Give their number, and the extreme records of all but the first file."""
+    """Write each record to a random file. Give their number, and the extreme records of all but the sampled files."""
     with ExitStack() as stack:
         writers, extremes, count = [], None, 0
         for part in parts:
@@ -116,7 +122,10 @@ def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Gener
             )
             for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
                 writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
-            extremes, count = _extremes(pa.concat_arrays([extremes, dealt[ends[0] :]])), count + len(part)
+            extremes, count = (
+                _extremes(pa.concat_arrays([extremes, dealt[ends[_SAMPLED_SHARDS - 1] :]])),
+                count + len(part),
+            )
     return count, extremes
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from nestcodec.batches import Batch, batch, capacities_for, cut, record_sizes
 from nestcodec.codecs.values import Tree, is_scalar
@@ -61,7 +62,9 @@ class Feed:
         for visit in count(position.shards):
             rng = np.random.default_rng([*self._seed, visit])
             value = self._only_shard or self._root.encode(shards[visit % len(shards)](), rng)
+            pa.default_memory_pool().release_unused()
             order = rng.permutation(len(record_sizes(value)))
             for number, next_batch in enumerate(self._batches(value, order, skip), skip + 1):
                 yield Position(visit, number), next_batch
             skip = 0
+            del value, order  # so that two shards are never in memory at once
