@@ -48,15 +48,14 @@ def gather(tree: Tree, rows: np.ndarray, capacities: Iterator[int]) -> Tree:
 
 def capacities_for(sizes: np.ndarray, rows: int) -> np.ndarray:
     """Give a batch shape [1 + P] whose fullest level has about `rows` rows, and that holds any record if it can."""
-    mean, spread = sizes.mean(axis=0), sizes.std(axis=0)
-    records = max(rows / mean.max(), 1.0)
+    mean, spread, longest = sizes.mean(axis=0), sizes.std(axis=0), sizes.max(axis=0)
+    # Each further shape is compiled apart, so this one holds every record that is not far larger than the rest.
+    longest = np.where(longest <= np.maximum(2 * rows, 4 * mean), longest, 0)
+    records = max(max(rows, longest[mean.argmax()]) / mean.max(), 1.0)
     # The fullest level ends a batch. The others get some slack, so that they seldom do.
-    wanted = records * mean + (mean < mean.max()) * (
-        2 * records**0.5 * np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2)
-    )
-    longest = sizes.max(axis=0)
-    wanted = np.maximum(wanted, np.where(longest <= 2 * rows, longest, 0))
-    return np.maximum(8 * np.ceil(wanted / 8), 8).astype(int)
+    deviation = np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2)
+    wanted = records * mean + (mean < mean.max()) * 2 * records**0.5 * deviation
+    return np.maximum(8 * np.ceil(np.maximum(wanted, longest) / 8), 8).astype(int)
 
 
 def cut(sizes: np.ndarray, order: np.ndarray, capacities: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -80,16 +79,21 @@ def batch(tree: Tree, rows: np.ndarray, capacities: Sequence[int] | np.ndarray) 
     return Batch(gather(tree, rows, iter(capacities)), (np.arange(capacities[0]) < len(rows)).astype(np.float32))
 
 
-def pad_items(tree: Tree, least: int) -> Tree:
-    """Pad the items of every list to `least` times a power of four, leaving the tree's own rows as they are."""
+def level_sizes(tree: Tree) -> np.ndarray:
+    """Give [1 + P]: the tree's number of rows, then that of the items of each list, depth first."""
+    return np.concatenate([[count_rows(tree)], *(level_sizes(lists.items) for lists in _lists(tree))])
+
+
+def pad_items(tree: Tree, capacities: Iterator[int]) -> Tree:
+    """Pad the items of each list to the next of `capacities` times a power of four. The tree's own rows stay."""
 
     def visit(node: Tree) -> Tree:
         if not is_ragged(node):
             return node
-        items, size = pad_items(node.items, least), least
-        while size < count_rows(items):
+        size = next(capacities)
+        while size < count_rows(node.items):
             size *= 4
-        return node._replace(items=pad_rows(items, size))
+        return node._replace(items=pad_rows(pad_items(node.items, capacities), size))
 
     return jax.tree.map(visit, tree, is_leaf=is_ragged)
 

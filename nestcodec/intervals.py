@@ -11,10 +11,11 @@ from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_table
 from nestcodec.model import Do
+from nestcodec.progress import progress_bar
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import Corpus, held_out_size
 from nestcodec.training.fit import fit
-from nestcodec.training.loop import Training, progress_bar
+from nestcodec.training.loop import Training
 from nestcodec.training.schedule import Limits
 
 _SIMULATED = 20_000  # records an arm in each refit; their noise only widens the interval a little

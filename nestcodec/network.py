@@ -56,7 +56,7 @@ class Request(NamedTuple):
 def _compiled(codec: Codec) -> tuple[Any, Any]:
     """Give the loss and the sampler. Refits of one tree share them."""
 
-    def sample(params: Params, request: Request, actions: frozenset[Action], gauges: bool, room: int) -> Draw:
+    def sample(params: Params, request: Request, actions: frozenset[Action], gauges: bool, room: float) -> Draw:
         noise, active, orders, x = request
         plan = Plan(active, orders, actions=actions, gauges=gauges, room=room)
         if x is not None:
@@ -77,5 +77,5 @@ class Network:
     def losses(self, x: Tree) -> Tree:
         return self._losses(self._params, x)
 
-    def sample(self, request: Request, actions: frozenset[Action], gauges: bool, room: int) -> Draw:
+    def sample(self, request: Request, actions: frozenset[Action], gauges: bool, room: float) -> Draw:
         return self._sample(self._params, request, actions, gauges, room)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.values import Array, Ragged, Tree, is_ragged, masked, take
+from nestcodec.codecs.values import Array, Ragged, Tree, count_rows, is_ragged, masked, take
 
 
 class Buffer(NamedTuple):
@@ -15,10 +15,13 @@ class Buffer(NamedTuple):
     full: Array  # a block did not fit
 
     @staticmethod
-    def like(blank: Tree) -> "Buffer":
+    def like(blank: Tree, block: Tree) -> "Buffer":
+        """Make space for `blank`, and past it for one whole `block`, which is written before it is cut to size."""
         nodes, structure = jax.tree.flatten(blank, is_leaf=is_ragged)
-        inner = tuple(Buffer.like(node.items) for node in nodes if is_ragged(node))
-        rows = jax.tree.unflatten(structure, [node._replace(items=None) if is_ragged(node) else node for node in nodes])
+        pairs = list(zip(nodes, structure.flatten_up_to(block), strict=True))
+        inner = tuple(Buffer.like(node.items, spare.items) for node, spare in pairs if is_ragged(node))
+        space = count_rows(blank) + count_rows(block)
+        rows = jax.tree.map(lambda array: jnp.zeros((space, *array.shape[1:]), array.dtype), _without_items(blank))
         return Buffer(rows, jnp.int32(0), inner, jnp.bool_(False))
 
     def append(self, block: Tree, count: Array) -> "Buffer":
@@ -31,8 +34,7 @@ class Buffer(NamedTuple):
                 inner.append(items.append(node.items, jnp.max(node.starts + node.lengths)))
                 nodes[number] = Ragged(node.starts + items.count, node.lengths, None)
         block = jax.tree.unflatten(structure, nodes)
-        space, needed = (len(jax.tree.leaves(tree)[0]) for tree in (self.rows, block))
-        full = self.full | (self.count + needed > space)
+        full = self.full | (self.count + count > count_rows(self.rows) - count_rows(block))
         for items in inner:
             full |= items.full
         rows = jax.tree.map(
@@ -40,13 +42,19 @@ class Buffer(NamedTuple):
         )
         return Buffer(rows, self.count + count, tuple(inner), full)
 
-    def contents(self) -> Tree:
+    def contents(self, blank: Tree) -> Tree:
+        """Give what was added, in the shape of `blank`."""
         inner = iter(self.inner)
 
-        def restore(node: Tree) -> Tree:
-            return node._replace(items=next(inner).contents()) if is_ragged(node) else node
+        def restore(like: Tree, node: Tree) -> Tree:
+            return node._replace(items=next(inner).contents(like.items)) if is_ragged(like) else node
 
-        return jax.tree.map(restore, self.rows, is_leaf=is_ragged)
+        rows = jax.tree.map(lambda array: array[: count_rows(blank)], self.rows)
+        return jax.tree.map(restore, blank, rows, is_leaf=is_ragged)
+
+
+def _without_items(tree: Tree) -> Tree:
+    return jax.tree.map(lambda node: node._replace(items=None) if is_ragged(node) else node, tree, is_leaf=is_ragged)
 
 
 def compact(tree: Tree, rows: Array, count: Array) -> Tree:

@@ -79,7 +79,7 @@ class CategoricalCodec(LeafCodec):
     def describe(self, child: str | None = None) -> str:
         return f"Categorical({self.note})" if self.note else "Categorical"
 
-    def blank(self, rows: int, room: int = 1) -> Code:
+    def blank(self, rows: int, room: float = 1) -> Code:
         return Code(jnp.zeros(rows, jnp.int32))
 
     @property

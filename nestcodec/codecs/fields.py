@@ -132,7 +132,7 @@ class FieldsCodec(Codec):
         found = {name: group.member(part, index) for group, part in parts for index, name in enumerate(group.names)}
         return {name: found[name] for name in self.fields}
 
-    def blank(self, rows: int, room: int = 1) -> Tree:
+    def blank(self, rows: int, room: float = 1) -> Tree:
         def blank(group: Group) -> Tree:
             value = group.codec.blank(rows, room)
             return (

@@ -22,7 +22,7 @@ class LeafCodec(Codec):
     The other methods have defaults that are right for any distribution; a codec with a CDF can do better.
     """
 
-    def blank(self, rows: int, room: int = 1) -> Tree:
+    def blank(self, rows: int, room: float = 1) -> Tree:
         return jnp.zeros(rows)
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Lists. Axes: B lists, N flat items, L lanes, C the width of the conditioning vector."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ from nestcodec.codecs.values import (
     anchors_in,
     count_rows,
     layout,
+    list_depth,
     map_anchors,
     masked,
     select,
@@ -35,7 +37,7 @@ from nestcodec.codecs.values import (
 )
 
 MAX_LENGTH = 10_000
-_LANES = 256
+_STEP_OVERHEAD = 64  # what a step of sampling costs by itself, in lanes; more if its items hold lists
 _STOP_WIDTH = 32
 _WIDEST_CONDITION = 256  # or it would grow with the square of the depth of nesting
 
@@ -111,17 +113,29 @@ class ListCodec(Codec):
     def _survival(self) -> np.ndarray:
         return 0.7 ** np.arange(1, 17) if self.survival is None else self.survival
 
-    def _capacity(self, rows: int, room: int) -> int:
-        """Give space for the items of `rows` lists, unless they are unusually long."""
-        mean = self._survival.sum() * self.occupancy
-        square = self._survival @ (2 * np.arange(len(self._survival)) + 1) * self.occupancy
-        expected = 1.2 * rows * mean + 4 * (rows * square) ** 0.5 + len(self._survival)
-        return min(int(room * expected), rows * self.cap) + min(rows, _LANES)
+    @property
+    def mean_length(self) -> float:
+        """Over all rows, of which some may hold no list."""
+        return float(self._survival.sum() * self.occupancy)
 
-    def blank(self, rows: int, room: int = 1) -> Ragged:
+    def blank(self, rows: int, room: float = 1) -> Ragged:
+        """Keep space for the items of `rows` lists, unless they are unusually long."""
+        square = self._survival @ (2 * np.arange(len(self._survival)) + 1) * self.occupancy
+        deviation = max(rows * (square - self.mean_length**2), 0) ** 0.5
+        items = room * (rows * self.mean_length + 4 * deviation + len(self._survival))
         none = jnp.zeros(rows, jnp.int32)
-        # Twice a block of lanes, so that the lists inside the last block fit too.
-        return Ragged(none, none, self.item.blank(self._capacity(rows, room) + min(rows, _LANES), room))
+        # The lists inside get more rows, and so more space, without a `room` that would compound with depth.
+        return Ragged(none, none, self.item.blank(max(min(math.ceil(items), rows * self.cap), 1)))
+
+    def lanes(self, rows: int) -> int:
+        """Choose how many of `rows` lists to sample at once.
+
+        Sampling takes about items / lanes + longest steps, and each costs overhead + lanes. This minimises the product.
+        """
+        longest = max(np.count_nonzero(rows * self.occupancy * self._survival >= 1), 1)
+        overhead = _STEP_OVERHEAD * 3 ** list_depth(jax.eval_shape(lambda: self.item.blank(1)))
+        busy = rows * self.mean_length / longest
+        return min(8 * math.ceil(max(min((overhead * busy) ** 0.5, busy), 1) / 8), rows)
 
     @property
     def _history(self) -> Network:
@@ -243,7 +257,7 @@ class ListCodec(Codec):
         return Lanes(lanes.busy, lanes.owner, past, previous, report.merge(noticed)), draw, another
 
     def sample(self, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:
-        rows, width, c = len(c), min(len(c), _LANES), self._narrowed(params, c)
+        rows, width, c = len(c), self.lanes(len(c)), self._narrowed(params, c)
         started, report = self._continue(params, noise, c, plan, jnp.arange(rows), self._empty(rows), plan.disturbed)
         started &= plan.active
         queue, waiting = jnp.nonzero(started, size=rows)[0], jnp.sum(started)
@@ -268,12 +282,15 @@ class ListCodec(Codec):
         def unfinished(carry: Tree) -> Array:
             return (carry[0].busy.any() | (carry[1] < waiting)) & ~carry[2].full
 
-        blank = self.blank(rows, plan.room).items
-        slots = jnp.zeros(count_rows(blank), jnp.int32)
-        buffer = Buffer.like((blank, blank_source(blank, plan), slots, slots))
+        def slots(items: Tree) -> Tree:
+            places = jnp.zeros(count_rows(items), jnp.int32)
+            return items, blank_source(items, plan), places, places
+
+        blank = slots(self.blank(rows, plan.room).items)
+        buffer = Buffer.like(blank, slots(self.item.blank(width, plan.room)))
         start = (fresh, jnp.int32(0), buffer, (self._empty(rows), Report.quiet(rows)))
         _, _, buffer, (past, noticed) = jax.lax.while_loop(unfinished, step, start)
-        lists = _in_order(buffer, past.count)
+        lists = _in_order(buffer.contents(blank), buffer.count, past.count)
         report = report.merge(noticed)
         return Draw(
             lists._replace(items=lists.items[0]),
@@ -283,14 +300,12 @@ class ListCodec(Codec):
         )
 
 
-def _in_order(buffer: Buffer, lengths: Array) -> Ragged:
-    """Sort the items, which lanes wrote as they came, by list and position."""
-    *items, owner, position = buffer.contents()
-    starts, written = jnp.cumsum(lengths) - lengths, jnp.arange(len(owner))
-    place = jnp.where(written < buffer.count, starts[owner] + position, len(owner))
-    return Ragged(
-        starts, lengths, compact(items, jnp.zeros_like(written).at[place].set(written, mode="drop"), buffer.count)
-    )
+def _in_order(written: Tree, count: Array, lengths: Array) -> Ragged:
+    """Sort the first `count` items, which lanes wrote as they came, by list and position."""
+    *items, owner, position = written
+    starts, slot = jnp.cumsum(lengths) - lengths, jnp.arange(len(owner))
+    place = jnp.where(slot < count, starts[owner] + position, len(owner))
+    return Ragged(starts, lengths, compact(items, jnp.zeros_like(slot).at[place].set(slot, mode="drop"), count))
 
 
 def _latest_known(anchor: Anchor, places: Layout) -> Anchor:

@@ -123,7 +123,7 @@ class NumericalCodec(LeafCodec):
     def describe(self, child: str | None = None) -> str:
         return f"Numerical({self.note})" if self.note else "Numerical"
 
-    def blank(self, rows: int, room: int = 1) -> Number:
+    def blank(self, rows: int, room: float = 1) -> Number:
         return Number(jnp.zeros(rows), jnp.zeros(rows))
 
     @property

@@ -57,7 +57,7 @@ class OptionalCodec(Codec):
             return "Optional"
         return f"Optional({100 * (1 - self.share):.3g}% null)" if self.share < 1 else ""
 
-    def blank(self, rows: int, room: int = 1) -> Nullable:
+    def blank(self, rows: int, room: float = 1) -> Nullable:
         return Nullable(jnp.zeros(rows, bool), self.inner.blank(rows, room))
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
@@ -125,7 +125,7 @@ class EitherCodec(Codec):
     def describe(self, child: str | None = None) -> str:
         return "" if child is not None else self.name
 
-    def blank(self, rows: int, room: int = 1) -> Tree:
+    def blank(self, rows: int, room: float = 1) -> Tree:
         return Labelled(self.labels.blank(rows), Nullable(jnp.zeros(rows, bool), self.other.blank(rows, room)))
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:

@@ -64,7 +64,7 @@ class Plan:
     sibling: Anchor | None = None
     actions: frozenset[Action] = field(default=frozenset(), metadata={"static": True})  # those that orders use
     gauges: bool = field(default=False, metadata={"static": True})  # whether to report `support`
-    room: int = field(default=1, metadata={"static": True})  # multiplies the space kept for list items
+    room: float = field(default=1, metadata={"static": True})  # multiplies the space kept for list items
 
     @property
     def copies(self) -> bool:

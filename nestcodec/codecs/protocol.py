@@ -54,7 +54,7 @@ class Codec(ABC):
         """E."""
 
     @abstractmethod
-    def blank(self, rows: int, room: int = 1) -> Tree:
+    def blank(self, rows: int, room: float = 1) -> Tree:
         """Give a value of `rows` rows, for its shapes and types. `room` multiplies the space for list items."""
 
     @abstractmethod

@@ -102,6 +102,12 @@ def count_rows(tree: Tree) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
+def list_depth(tree: Tree) -> int:
+    """Give the number of lists around the most deeply nested value."""
+    nodes = jax.tree.leaves(tree, is_leaf=is_ragged)
+    return max((1 + list_depth(node.items) for node in nodes if is_ragged(node)), default=0)
+
+
 def align(mask: Array, array: Array) -> Array:
     """Give `mask` trailing axes, so that it selects rows of `array`."""
     return mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)) if mask.ndim else mask

@@ -18,10 +18,11 @@ from nestcodec.files import as_dataset
 from nestcodec.network import Network
 from nestcodec.queries.causality import check_interventions, is_exact, protections
 from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
-from nestcodec.queries.drawing import Drawer, Job, batch_rows, numbered
+from nestcodec.queries.drawing import Drawer, Job, numbered
 from nestcodec.queries.effects import Effect, Outcome, compare
 from nestcodec.queries.imputation import MOST_TRIES, Imputer
 from nestcodec.queries.scoring import log_probs
+from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.schemas.adapter import Rendering
 from nestcodec.schemas.leaves import CategoryAdapter
@@ -45,11 +46,12 @@ class Answers:
         return plain(pa.struct(self.schema))
 
     @cached_property
-    def _rows(self) -> int:
-        return batch_rows(self.network)
+    def _sizing(self) -> Sizing:
+        return Sizing.of(self.root.codec)
 
-    def _drawer(self, seed: int, demands: Sequence[Demand], **options: Any) -> Drawer:
-        drawer = Drawer(self.root, self.network, self._rows, seed, demands, **options)
+    def _drawer(self, seed: int, demands: Sequence[Demand], factual: bool = False, **options: Any) -> Drawer:
+        shape = self._sizing.scoring if factual else self._sizing.drawing
+        drawer = Drawer(self.root, self.network, shape, seed, demands, **options)
         drawer.check()
         return drawer
 
@@ -95,7 +97,7 @@ class Answers:
     def _counterfactuals(self, dataset: ds.Dataset, do: Any, seed: int, draws: int, role: str | None = None) -> Drawn:
         """`role` names the arm of an effect, which also needs to know how probable its treatment was."""
         demands = self._interventions(do, dataset.count_rows(), role or "`do`")
-        drawer = self._drawer(seed, [*protections(self.root, demands), *demands], gauges=role is not None)
+        drawer = self._drawer(seed, [*protections(self.root, demands), *demands], factual=True, gauges=role is not None)
 
         def jobs() -> Iterator[Job]:
             for first, records in self._parts(dataset):
@@ -113,7 +115,7 @@ class Answers:
         return self._reader(part for part, _ in self._counterfactuals(as_dataset(records), do, seed, draws))
 
     def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
-        n = _BATCHES_AN_ARM * self._rows if n is None else whole_number(n, "n", least=2)
+        n = _BATCHES_AN_ARM * int(self._sizing.drawing[0]) if n is None else whole_number(n, "n", least=2)
         measured, arms = Outcome.read(outcome, self._type, self.root.walk()), ((do, "`do`"), (versus, "`versus`"))
         if records is None:
             drawers = [self._drawer(seed, self._interventions(arm, n, role), gauges=True) for arm, role in arms]
@@ -140,7 +142,7 @@ class Answers:
 
     def log_prob(self, records: Any, by_field: bool) -> pa.RecordBatchReader:
         def scored(part: pa.Array) -> pa.RecordBatch:
-            scores = log_probs(self.root, self.network, self._rows, part)
+            scores = log_probs(self.root, self.network, self._sizing.scoring, part)
             named = {dotted(path): score for path, score in scores.items()}
             return pa.record_batch(named if by_field else {"log_prob": sum(named.values())})
 

@@ -11,34 +11,21 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.batches import pad_items, pad_rows
+from nestcodec.batches import level_sizes, pad_items, pad_rows
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Report
 from nestcodec.codecs.values import Tree, map_rows
 from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.network import Network, Request
+from nestcodec.queries.sizing import ROOM
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Ordering, Rendering
 from nestcodec.schemas.nested import ListAdapter, StructAdapter
 
-_MOST_ROWS = 4096
-_BATCH_BYTES = 96 * 2**20
 _CALLS_AT_ONCE = 2
 _MOST_ROOM = 4**5
-
-
-def batch_rows(network: Network) -> int:
-    """Give the one batch size of a model: as many records as fit a modest block of memory."""
-
-    def size(rows: int) -> int:
-        blank = jax.eval_shape(lambda: network.codec.blank(rows))
-        return sum(leaf.size for leaf in jax.tree.leaves(blank))
-
-    rows = _MOST_ROWS
-    while rows > 16 and 64 * size(rows) > _BATCH_BYTES:
-        rows //= 2
-    return rows
+_LEAST_USE = 16  # a batch is made roomier, which compiles again, once only one row in this many would be used
 
 
 class Job(NamedTuple):
@@ -68,16 +55,15 @@ class Drawer:
 
     root: StructAdapter
     network: Network
-    rows: int
+    shape: np.ndarray  # of a batch, as in `Sizing`
     seed: int
     demands: Sequence[Demand] = ()
     filling: Sequence[Path] | None = None
     gauges: bool = False
-    room: int = 1
-    used: int = _MOST_ROWS  # how many of a batch's rows are put to use
 
     def __post_init__(self) -> None:
-        self.used = min(self.used, self.rows)
+        self._rows, self._room = int(self.shape[0]), ROOM
+        self._used = self._rows  # how many of a batch's rows are put to use
         self._actions = frozenset(demand.action for demand in self.demands)
         self._width = max((2 ** int(np.ceil(np.log2(max(demand.choices, 1)))) for demand in self.demands), default=1)
 
@@ -88,58 +74,60 @@ class Drawer:
                 records = np.arange(len(demand.options) if demand.per_record else 1)
                 self.root.orders([demand.wish(records)], len(records), Ordering(self._width, checks=True))
 
-    def _orders(self, records: np.ndarray, least_items: int) -> tuple[Tree, dict[Path, pa.Array]]:
+    def _orders(self, records: np.ndarray) -> tuple[Tree, dict[Path, pa.Array]]:
         """Give orders for a whole batch, of which the first rows serve these records, and the exact values in them."""
         if not self.demands:
             return None, {}
         ordering, (distinct, which) = Ordering(self._width, self.filling), np.unique(records, return_inverse=True)
         orders = self.root.orders([demand.wish(distinct) for demand in self.demands], len(distinct), ordering)
-        which = np.pad(which, (0, self.rows - len(records)))
-        return map_rows(lambda array: array[which], pad_items(orders, least_items)), ordering.exact
+        which = np.pad(which, (0, self._rows - len(records)))
+        # Each list's orders have a position more than it has items.
+        capacities = np.cumsum(self.shape)[1:] if self._per_record else np.full(len(self.shape), 64)
+        return map_rows(lambda array: array[which], pad_items(orders, iter(capacities))), ordering.exact
+
+    @cached_property
+    def _per_record(self) -> bool:
+        return any(demand.per_record for demand in self.demands)
 
     @cached_property
     def _shared_orders(self) -> tuple[Tree, dict[Path, pa.Array]]:
-        orders, exact = self._orders(np.zeros(1, int), least_items=64)
+        orders, exact = self._orders(np.zeros(1, int))
         return jax.device_put(orders), exact
 
-    def _request(self, job: Job) -> tuple[Request, dict[Path, pa.Array]]:
-        each = any(demand.per_record for demand in self.demands)
-        orders, exact = self._orders(job.records, self.rows) if each else self._shared_orders
-        factual = job.factual and pad_rows(pad_items(self.root.encode(job.factual), self.rows), self.rows)
-        noise = Noise.for_records(self.seed, np.pad(job.numbers, (0, self.rows - len(job.records))))
-        return Request(noise, np.arange(self.rows) < len(job.records), orders, factual), exact
-
     def _draw(self, job: Job) -> list[Drawn]:
-        count, room = len(job.records), self.room
-        request, exact = self._request(job)
+        count, room = len(job.records), self._room
+        factual = job.factual and self.root.encode(job.factual)
+        if factual is not None:
+            if count > 1 and (level_sizes(factual) > self.shape).any():
+                return self._draw(job.part(0, count // 2)) + self._draw(job.part(count // 2, count))
+            factual = pad_rows(pad_items(factual, iter(self.shape[1:])), self._rows)
+        orders, exact = self._orders(job.records) if self._per_record else self._shared_orders
+        noise = Noise.for_records(self.seed, np.pad(job.numbers, (0, self._rows - count)))
+        request = Request(noise, np.arange(self._rows) < count, orders, factual)
         draw = jax.device_get(self.network.sample(request, self._actions, self.gauges, room))
         draw = map_rows(lambda array: array[:count], draw)
         if not draw.report.overflowed.any():
             return [Drawn(job, draw, exact)]
-        if count > self.rows // 4:
-            self.used = min(self.used, (count + 1) // 2)
-        elif room < _MOST_ROOM:
-            self.room = max(self.room, 4 * room)
-        else:
+        if count > self._rows // _LEAST_USE:
+            self._used = min(self._used, (count + 1) // 2)
+        elif room >= _MOST_ROOM:
             raise NestcodecError("The lists grow far longer than any in training. Use an intervention nearer the data.")
+        elif room == self._room:
+            self._room, self._used = 4 * room, self._rows
         return [drawn for part in self._parts(job) for drawn in self._draw(part)]
 
     def _parts(self, job: Job) -> Iterator[Job]:
         start = 0
         while start < len(job.records):
-            stop = start + self.used
+            stop = start + self._used
             yield job.part(start, stop)
             start = stop
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Drawn]:
         """Draw in order. A second call runs beside the first, since small calls each keep only one core busy."""
-        parts = (part for job in jobs for part in self._parts(job))
-        if (first := next(parts, None)) is None:
-            return
-        yield from self._draw(first)  # alone, so that it compiles once
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             pending: deque[Future[list[Drawn]]] = deque()
-            for part in parts:
+            for part in (part for job in jobs for part in self._parts(job)):
                 pending.append(pool.submit(self._draw, part))
                 if len(pending) > _CALLS_AT_ONCE:
                     yield from pending.popleft().result()

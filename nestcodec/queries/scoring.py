@@ -15,11 +15,12 @@ from nestcodec.network import Network
 from nestcodec.schemas.nested import StructAdapter
 
 
-def log_probs(root: StructAdapter, network: Network, rows: int, records: pa.Array) -> dict[Path, np.ndarray]:
+def log_probs(
+    root: StructAdapter, network: Network, capacities: np.ndarray, records: pa.Array
+) -> dict[Path, np.ndarray]:
     """Give each field's log-probability for each record, summed over the items of lists."""
     value = root.encode(records)
     sizes = record_sizes(value)
-    capacities = np.full(sizes.shape[1], rows)
     parts = []
     for run, shape in list(cut(sizes, np.arange(len(records)), capacities)) or [(np.zeros(0, int), capacities)]:
         losses = jax.device_get(network.losses(batch(value, run, shape).value))

@@ -44,16 +44,17 @@ class Feed:
         self._capacities = capacities_for(sizes, max(int(rows) // jax.device_count(), 8))
         sample = rng.permutation(len(sizes))[:50_000]
         self.records_a_step = len(sample) / np.ceil(len(list(cut(sizes, sample, self._capacities))) / self._devices)
-        self.validation = list(self._batches(root.encode(corpus.validation, rng), np.arange(len(corpus.validation))))
+        self.validation = list(self._batches(root.encode(corpus.validation, rng)))
 
-    def _batches(self, value: Tree, order: np.ndarray, skip: int = 0) -> Iterator[Batch]:
-        runs = islice(cut(record_sizes(value), order, self._capacities), skip * self._devices, None)
+    def _batches(self, value: Tree, rng: np.random.Generator | None = None, skip: int = 0) -> Iterator[Batch]:
+        """Give the records once, shuffled if there is an `rng`, without the first `skip` batches."""
+        sizes = record_sizes(value)
+        order = np.arange(len(sizes)) if rng is None else rng.permutation(len(sizes))
+        runs = islice(cut(sizes, order, self._capacities), skip * self._devices, None)
         while step := list(islice(runs, self._devices)):
             shape = np.max([capacities for _, capacities in step], axis=0)
-            parts = [
-                batch(value, rows, shape)
-                for rows in [rows for rows, _ in step] + [order[:0]] * (self._devices - len(step))
-            ]
+            step += [(order[:0], shape)] * (self._devices - len(step))
+            parts = [batch(value, rows, shape) for rows, _ in step]
             yield parts[0] if self._devices == 1 else jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
 
     def after(self, position: Position) -> Iterator[tuple[Position, Batch]]:
@@ -63,8 +64,7 @@ class Feed:
             rng = np.random.default_rng([*self._seed, visit])
             value = self._only_shard or self._root.encode(shards[visit % len(shards)](), rng)
             pa.default_memory_pool().release_unused()
-            order = rng.permutation(len(record_sizes(value)))
-            for number, next_batch in enumerate(self._batches(value, order, skip), skip + 1):
+            for number, next_batch in enumerate(self._batches(value, rng, skip), skip + 1):
                 yield Position(visit, number), next_batch
             skip = 0
-            del value, order  # so that two shards are never in memory at once
+            del value  # so that two shards are never in memory at once

@@ -28,6 +28,14 @@ def summed(vector: Array) -> Array:
     return np.asarray(add(parts).addressable_data(0))
 
 
+def total(number: float) -> float:
+    return float(summed(np.array([number]))[0])
+
+
+def mean(number: float) -> float:
+    return total(number) / jax.process_count()
+
+
 def gathered(array: pa.Array) -> pa.Array:
     """Give every process's array, joined in the order of the processes."""
     if jax.process_count() == 1:

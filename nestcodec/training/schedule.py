@@ -12,7 +12,7 @@ _WARM_UP = 20
 _COOLING = 0.8  # the last part of the steps, over which the rate falls to zero
 _PATIENCE = 4  # checks
 _WORTHWHILE = 0.004  # nats a value, for a doubling of the steps
-CHECKS = 32
+_CHECKS = 32
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,18 @@ class Schedule:
     last: int
     cut_at: int
     settling: int  # the steps that it takes for the weights to reflect all the data
+    between_checks: int
     stopped_by: str
 
     @staticmethod
-    def plan(steps_an_epoch: float, limits: Limits) -> "Schedule":
+    def plan(steps_an_epoch: float, validation_steps: float, limits: Limits) -> "Schedule":
         # More data deserves more steps, but needs fewer epochs.
         wanted = math.floor(210 * max(steps_an_epoch, 16) ** 0.5)
         steps = max(math.floor(min(wanted, (limits.max_epochs or math.inf) * steps_an_epoch)), 1)
         settling = int(np.clip(5 * steps_an_epoch, 120, max(wanted / 4, 120)))
-        return Schedule(steps, steps, 0, settling, "max_epochs" if steps < wanted else "end of schedule")
+        between_checks = max(steps // _CHECKS, math.ceil(2 * validation_steps))  # so that most of the work is training
+        stopped_by = "max_epochs" if steps < wanted else "end of schedule"
+        return Schedule(steps, steps, 0, settling, between_checks, stopped_by)
 
     def rate(self, step: int, time_spent: float) -> float:
         """Give the rate at `step`, counted from 1, when the share `time_spent` of `max_seconds` is gone."""

@@ -1,0 +1,45 @@
+"""How many records a query takes at once: enough to keep the device busy, and few enough to stay small in memory."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from nestcodec.batches import level_sizes
+from nestcodec.codecs import CategoricalCodec, Codec, ListCodec, NumericalCodec
+
+ROOM = 1.25  # for lists a little longer than those in training
+_MOST_ROWS = 4096
+_FEWEST_ROWS = 16
+_FEWEST_WIDE_ROWS = 512  # below this, a wide record's fields each cost more to start than to draw
+_CACHED_FLOATS = 2**23
+_MOST_FLOATS = 2**25
+
+
+class Sizing(NamedTuple):
+    """The batch shapes [1 + P] of a model: the number of records, then of the items of each list."""
+
+    drawing: np.ndarray
+    scoring: np.ndarray  # smaller, since a record's distribution takes far more memory than its values
+
+    @staticmethod
+    def of(codec: Codec) -> "Sizing":
+        def shape(rows: int) -> np.ndarray:
+            return level_sizes(jax.eval_shape(lambda: codec.blank(rows, ROOM)))
+
+        values = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda: codec.blank(_MOST_ROWS, ROOM))))
+        cached = max(_CACHED_FLOATS / _floats(codec, items=False), _FEWEST_WIDE_ROWS)
+        drawing = _rows(min(cached, _MOST_FLOATS / (8 * values / _MOST_ROWS)))
+        return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / 4 / _floats(codec, items=True)))))
+
+
+def _rows(most: float) -> int:
+    return int(np.clip(2 ** np.floor(np.log2(most)), _FEWEST_ROWS, _MOST_ROWS))
+
+
+def _floats(codec: Codec, items: bool) -> float:
+    """Estimate the scratch memory that one value's distribution takes, with or without the items of its lists."""
+    if isinstance(codec, ListCodec):
+        return codec.embedding_size + items * codec.mean_length * (codec.embedding_size + _floats(codec.item, items))
+    classes = codec.sizes.classes if isinstance(codec, CategoricalCodec | NumericalCodec) else 0
+    return sum(_floats(child, items) for child in codec.children.values()) or 32 + 2 * classes
