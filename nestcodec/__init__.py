@@ -23,10 +23,9 @@ if TYPE_CHECKING:
     from nestcodec.evaluation import evaluate
     from nestcodec.files import read, write
     from nestcodec.intervals import confidence_interval
-    from nestcodec.model import Model
+    from nestcodec.model import Model, load
     from nestcodec.queries.values import PerRecord, Range, Shift
     from nestcodec.related import Child, nest, unnest
-    from nestcodec.storage import load
     from nestcodec.training.fit import fit
     from nestcodec.trees import from_schema
 
@@ -38,11 +37,10 @@ _HOMES = {
     "evaluation": "evaluate",
     "files": "read write",
     "intervals": "confidence_interval",
-    "model": "Model",
+    "model": "Model load",
     "queries.values": "PerRecord Range Shift",
     "related": "Child nest unnest",
     "trees": "from_schema",
-    "storage": "load",
     "training.fit": "fit",
 }
 __all__ = [

@@ -9,31 +9,58 @@ import pyarrow.compute as pc
 
 from nestcodec.errors import NestcodecError
 
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+SECONDS_A_DAY = 86_400
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """Give the type of the values behind a dictionary, run-end encoding or extension."""
+
+def stored(kind: pa.DataType) -> pa.DataType:
+    """Look through extension types and run-end encoding."""
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
-    return plain_type(kind.value_type) if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType) else kind
+        return stored(kind.storage_type)
+    return stored(kind.value_type) if pa.types.is_run_end_encoded(kind) else kind
 
 
-def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Give one array of the `plain_type`."""
+def decoded_type(kind: pa.DataType) -> pa.DataType:
+    """Look through dictionaries too."""
+    kind = stored(kind)
+    return decoded_type(kind.value_type) if pa.types.is_dictionary(kind) else kind
+
+
+def decoded(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Give one array of the `decoded_type`."""
     if isinstance(array, pa.ChunkedArray):
-        return pa.concat_arrays([plain(chunk) for chunk in array.chunks or [pa.nulls(0, array.type)]])
+        return pa.concat_arrays([decoded(chunk) for chunk in array.chunks or [pa.nulls(0, array.type)]])
     if isinstance(array, pa.ExtensionArray):
-        return plain(array.storage)
+        return decoded(array.storage)
     if isinstance(array, pa.RunEndEncodedArray):
-        return plain(pc.run_end_decode(array))
-    return plain(array.dictionary_decode()) if isinstance(array, pa.DictionaryArray) else array
+        return decoded(pc.run_end_decode(array))
+    return decoded(array.dictionary_decode()) if isinstance(array, pa.DictionaryArray) else array
 
 
-def is_text(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def is_quantity(kind: pa.DataType) -> bool:
+    """Say whether values lie on a line: numbers, dates, times and durations."""
+    return is_number(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+
+
+def ticks_a_day(kind: pa.DataType) -> int:
+    """Give how many units of a date, time or duration make a day."""
+    return 1 if pa.types.is_date32(kind) else SECONDS_A_DAY * TICKS_A_SECOND[getattr(kind, "unit", "ms")]
+
+
+def is_string(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_bytes(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return is_string(kind) or is_bytes(kind)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -52,6 +79,30 @@ def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Give the numbers in each range from `starts` to `starts + lengths`, one range after another."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+def valid_rows(array: pa.Array) -> np.ndarray:
+    return array.is_valid().to_numpy(zero_copy_only=False)
+
+
+def make_lists(lengths: np.ndarray, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets_of(lengths), items, mask=nulls)
+
+
+def make_struct(kind: pa.DataType, columns: list[pa.Array], rows: int, nulls: pa.Array | None = None) -> pa.Array:
+    if not columns:
+        return pa.repeat(pa.scalar({}, kind), rows).take(pa.array(np.arange(rows), mask=nulls and np.asarray(nulls)))
+    return pa.StructArray.from_arrays(columns, fields=list(kind), mask=nulls)
+
+
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """Give each item's place in its list."""
+    return spans(np.zeros(len(lengths), np.int64), lengths)
 
 
 def matches(texts: pa.Array, pattern: str) -> pa.Array:

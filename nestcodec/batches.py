@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.codecs.values import Ragged, Tree, count_rows, is_ragged, map_rows
-from nestcodec.schemas.types import spans
+from nestcodec.arrays import spans
+from nestcodec.codecs.values import Ragged, Tree, count_rows, is_ragged, lists_in, map_rows
 
 
 class Batch(NamedTuple):
@@ -15,16 +15,12 @@ class Batch(NamedTuple):
     weight: np.ndarray  # one for a record, zero for padding
 
 
-def _lists(tree: Tree) -> list[Ragged]:
-    return [node for node in jax.tree.leaves(tree, is_leaf=is_ragged) if is_ragged(node)]
-
-
 def record_sizes(tree: Tree) -> np.ndarray:
     """Give [R, 1 + P]: one, then each record's number of items in each list, depth first."""
 
     def visit(tree: Tree, bounds: np.ndarray) -> Iterator[np.ndarray]:
         yield np.diff(bounds)
-        for lists in _lists(tree):
+        for lists in lists_in(tree):
             yield from visit(lists.items, np.append(0, np.cumsum(lists.lengths))[bounds])
 
     return np.stack(list(visit(tree, np.arange(count_rows(tree) + 1))), axis=1)
@@ -81,7 +77,7 @@ def batch(tree: Tree, rows: np.ndarray, capacities: Sequence[int] | np.ndarray) 
 
 def level_sizes(tree: Tree) -> np.ndarray:
     """Give [1 + P]: the tree's number of rows, then that of the items of each list, depth first."""
-    return np.concatenate([[count_rows(tree)], *(level_sizes(lists.items) for lists in _lists(tree))])
+    return np.concatenate([[count_rows(tree)], *(level_sizes(lists.items) for lists in lists_in(tree))])
 
 
 def pad_items(tree: Tree, capacities: Iterator[int]) -> Tree:

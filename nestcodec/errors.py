@@ -1,6 +1,7 @@
 """What nestcodec raises and warns."""
 
 import difflib
+import inspect
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,8 +17,6 @@ class NestcodecWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into the package."""
-    import inspect
-
     package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back

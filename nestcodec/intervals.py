@@ -13,7 +13,7 @@ from nestcodec.files import as_table
 from nestcodec.model import Do
 from nestcodec.progress import progress_bar
 from nestcodec.schemas.types import as_records
-from nestcodec.training.corpus import Corpus, held_out_size
+from nestcodec.training.corpus import resampled
 from nestcodec.training.fit import fit
 from nestcodec.training.loop import Training
 from nestcodec.training.schedule import Limits
@@ -65,16 +65,9 @@ def confidence_interval(
     value = model.effect(outcome, do, versus, group, seed).value
     everyone, rng, estimates = as_records(table, model.schema), np.random.default_rng(seed), []
     limits = Limits(fitting.get("max_epochs"), fitting.get("max_seconds"))
-    for refit_seed in progress_bar(
-        fitting.get("progress"), iterable=rng.integers(2**63, size=refits).tolist(), desc="Refitting"
-    ):
-        drawn = rng.integers(len(everyone), size=len(everyone))
-        left_out = np.setdiff1d(np.arange(len(everyone)), drawn)
-        resampled, held_out = (
-            everyone.take(drawn),
-            everyone.take(rng.permutation(left_out)[: held_out_size(len(drawn))]),
-        )
-        corpus = Corpus(everyone, [lambda part=resampled: part], held_out or everyone, len(drawn), len(drawn), {})  # type: ignore[misc]
+    seeds = rng.integers(2**63, size=refits).tolist()
+    for refit_seed in progress_bar(fitting.get("progress"), iterable=seeds, desc="Refitting"):
+        corpus = resampled(everyone, rng)
         params, _ = Training(model.adapter, corpus, refit_seed, limits).run(None, progress=False)
         with warnings.catch_warnings(action="ignore", category=NestcodecWarning):  # the first fit has given them
             estimates.append(replace(model, params=params).effect(outcome, do, versus, group, seed, _SIMULATED).value)

@@ -1,7 +1,6 @@
 """A fitted model and its queries."""
 
 import html
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,15 @@ import pyarrow as pa
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs import Codec
 from nestcodec.codecs.protocol import Params
+from nestcodec.evaluation.graph_check import Finding
+from nestcodec.files.atomic import PathLike
 from nestcodec.history import History
 from nestcodec.network import Network
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.causality import user_graph
 from nestcodec.queries.effects import Effect
 from nestcodec.schemas.nested import StructAdapter
+from nestcodec.storage import Contents, read_model, write_model
 
 Do = Mapping[Any, Any]
 
@@ -40,7 +42,7 @@ class Model:
     adapter: StructAdapter
     params: Params
     history: History
-    findings: Sequence[Any]
+    findings: Sequence[Finding]
 
     @property
     def codec(self) -> Codec:
@@ -132,11 +134,9 @@ class Model:
         """Stream `log_prob`, as one column named `log_prob` or one for each field."""
         return self._answers.log_prob(records, by_field)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write one file, which replaces any earlier one only when it is complete."""
-        from nestcodec.storage import save
-
-        save(self, path)
+        write_model(Contents(self.schema, self.adapter, self.params, self.history, self.findings), path)
 
     def describe(self, findings: int = 5) -> str:
         """Give the training summary, the tree, and the strongest of the graph check's findings."""
@@ -151,3 +151,8 @@ class Model:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def load(path: PathLike, codecs: Iterable[type] = ()) -> Model:
+    """Open a saved model. `codecs` supplies the class of each codec of your own that it uses."""
+    return Model(*read_model(path, codecs))

@@ -8,8 +8,8 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,10 +22,10 @@ from nestcodec.codecs.match import Match
 from nestcodec.codecs.protocol import Params
 from nestcodec.codecs.scale import Scale
 from nestcodec.errors import NestcodecError
+from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files import replacing
-from nestcodec.graph_check import Finding
+from nestcodec.files.atomic import PathLike
 from nestcodec.history import History
-from nestcodec.model import Model
 from nestcodec.network import initial_params, is_fixed
 from nestcodec.schemas import labelled, leaves, nested
 from nestcodec.schemas.grid import Grid
@@ -44,6 +44,14 @@ _CLASSES = {
         *(Scale, Match, Grid, KeyFormat, History, Finding),
     )
 }
+
+
+class Contents(NamedTuple):
+    schema: pa.Schema
+    adapter: nested.StructAdapter
+    params: Params
+    history: History
+    findings: Sequence[Finding]
 
 
 class _Writer:
@@ -142,7 +150,7 @@ def _checksum(description: str, tensors: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def write_model(model: Contents, path: PathLike) -> None:
     writer = _Writer()
     parts = writer.write([model.schema, model.adapter, model.history, list(model.findings)])
     description = json.dumps({"objects": writer.objects, "model": parts})
@@ -155,8 +163,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(safetensors.numpy.save(tensors, header))
 
 
-def load(path: str | os.PathLike[str], codecs: Iterable[type] = ()) -> Model:
-    """Open a saved model. `codecs` supplies the class of each codec of your own that it uses."""
+def read_model(path: PathLike, codecs: Iterable[type]) -> Contents:
     name = repr(os.fspath(path))
     damaged = f"{name} is not a nestcodec model, or is cut short or damaged. Copy it again, or fit the model again."
     if not os.path.isfile(path):
@@ -189,4 +196,5 @@ def load(path: str | os.PathLike[str], codecs: Iterable[type] = ()) -> Model:
             )
         return saved
 
-    return Model(schema, adapter, jax.tree.map_with_path(restore, initial_params(adapter.codec, 0)), history, findings)
+    params = jax.tree.map_with_path(restore, initial_params(adapter.codec, 0))
+    return Contents(schema, adapter, params, history, findings)

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nestcodec.arrays import spans
 from nestcodec.batches import gather, record_sizes
 from nestcodec.codecs import Codec, LeafCodec
 from nestcodec.codecs.noise import Noise
@@ -21,7 +22,6 @@ from nestcodec.codecs.protocol import Params, Socket, total_loss
 from nestcodec.codecs.values import Array, Number, Tree, count_rows, is_ragged, map_rows
 from nestcodec.compiling import jit
 from nestcodec.network import is_fixed
-from nestcodec.schemas.types import spans
 
 _CONDITION_SIZE = 6
 _ERRORS_ALLOWED = 5
@@ -41,11 +41,9 @@ class Specimen:
     def jittered(self, params: Params, size: float) -> Params:
         def jitter(path: tuple[Any, ...], leaf: Array) -> Array:
             step = size / max(np.shape(leaf)[-1:], default=1) ** 0.5 if np.size(leaf) else 0.0
-            return (
-                leaf
-                if is_fixed(path)
-                else np.asarray(leaf + step * self.rng.standard_normal(np.shape(leaf)), np.float32)
-            )
+            if is_fixed(path):
+                return leaf
+            return np.asarray(leaf + step * self.rng.standard_normal(np.shape(leaf)), np.float32)
 
         return jax.tree.map_with_path(jitter, params)
 

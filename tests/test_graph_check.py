@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from threadpoolctl import threadpool_limits
 
+from nestcodec.evaluation.graph_check import check_graph
 from nestcodec.examples import FLAT, clinic, loan, mgraph
-from nestcodec.graph_check import check_graph
 
 CLINIC = {
     (): {"age": [], "visits": ["age"]},
@@ -175,5 +175,5 @@ def test_the_alarm_network_is_quiet_until_an_edge_is_removed(shared_data):
 
 
 def test_the_check_imports_nothing_heavy():
-    code = "import sys, nestcodec.graph_check; print({'jax', 'sklearn', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, nestcodec.evaluation.graph_check; print({'jax', 'sklearn', 'matplotlib'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from nestcodec import NestcodecError
+from nestcodec.evaluation.graph_check import Finding
 from nestcodec.evaluation.levels import read_levels
 from nestcodec.examples import clinic, loan
-from nestcodec.graph_check import Finding
 from nestcodec.report import model_sections, write_report
 from nestcodec.report.disclosure import cells_of, shares
 

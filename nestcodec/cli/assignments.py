@@ -7,11 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from nestcodec.arrays import is_text
 from nestcodec.errors import NestcodecError
 from nestcodec.files import parse_value
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.paths import Target, find
-from nestcodec.schemas.types import is_text, plain
+from nestcodec.schemas.types import record_type
 
 
 def split(text: str, signs: Sequence[str], schema: pa.Schema, option: str) -> tuple[str, Target, str, str]:
@@ -21,7 +22,7 @@ def split(text: str, signs: Sequence[str], schema: pa.Schema, option: str) -> tu
         path, value = text[: match.start()], text[match.start() + len(match[1]) :]
         for spelling in dict.fromkeys([path, path.strip()]):
             try:
-                target = find(spelling, plain(pa.struct(schema)), option)
+                target = find(spelling, record_type(schema), option)
             except NestcodecError as error:
                 errors.append(error)
             else:

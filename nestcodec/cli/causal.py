@@ -9,8 +9,8 @@ import click
 
 import nestcodec as nc
 from nestcodec.cli import options
-from nestcodec.cli.modelling import write_with_progress
 from nestcodec.cli.options import INPUT
+from nestcodec.cli.transfer import check_output, records_for, write_with_progress
 
 _records_option = click.option("--records", type=INPUT, help="Average over these records, such as the treated.")
 
@@ -55,10 +55,10 @@ def counterfactual(
     if not do and do_file is None:
         raise click.UsageError("Give the intervention with --do or --do-file.")
     model = nc.load(model_file)
-    options.check_output(output, model_file, records, do_file, schema=model.schema)
-    rows = do_file and options.records_for(model.schema, do_file, reading).to_table()
+    check_output(output, model_file, records, do_file, schema=model.schema)
+    rows = do_file and records_for(model.schema, do_file, reading).to_table()
     changes = assignments.per_record(rows) | assignments.interventions(do, model.schema)
-    dataset = options.records_for(model.schema, records, reading)
+    dataset = records_for(model.schema, records, reading)
     write_with_progress(model.counterfactual_batches(dataset, changes, seed, draws), output)
 
 
@@ -90,7 +90,7 @@ def effect(
         nestcodec effect patients.model 'length(visits)' --do visits.treated=true
     """
     model = nc.load(model_file)
-    group = records and options.records_for(model.schema, records, reading)
+    group = records and records_for(model.schema, records, reading)
     _show(model.effect(*_question(model.schema, outcome, do, versus), group, seed), as_json)
 
 
@@ -123,7 +123,7 @@ def interval(
         nestcodec interval trial.csv re78 --graph graph.dot --others causes --do treat=1 --versus treat=0
     """
     table = nc.read(data, **reading)
-    group = records and options.records_for(table.schema, records, reading)
+    group = records and records_for(table.schema, records, reading)
     measured, first, second = _question(table.schema, outcome, do, versus)
     _show(nc.confidence_interval(table, measured, first, second, records=group, **settings, **fitting), as_json)
 
@@ -144,8 +144,8 @@ def impute(
         nestcodec impute people.model people.csv --field age -o filled.csv
     """
     model = nc.load(model_file)
-    options.check_output(output, model_file, records, schema=model.schema)
-    write_with_progress(model.impute_batches(options.records_for(model.schema, records, reading), fields, seed), output)
+    check_output(output, model_file, records, schema=model.schema)
+    write_with_progress(model.impute_batches(records_for(model.schema, records, reading), fields, seed), output)
 
 
 COMMANDS = (effect, interval, counterfactual, impute)

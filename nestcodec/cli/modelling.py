@@ -2,26 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import nestcodec as nc
 from nestcodec.cli import options
 from nestcodec.cli.options import INPUT
+from nestcodec.cli.transfer import check_output, records_for, write_with_progress
 from nestcodec.errors import NestcodecError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-
-def write_with_progress(reader: "pa.RecordBatchReader", output: Path, total: int | None = None) -> None:
-    import pyarrow as pa
-    from tqdm import tqdm
-
-    with tqdm(total=total, unit=" records", unit_scale=True, disable=None, leave=False, delay=1) as bar:
-        batches = (batch for batch in reader if bar.update(batch.num_rows) or True)
-        nc.write(pa.RecordBatchReader.from_batches(reader.schema, batches), output)
 
 
 @click.command()
@@ -54,7 +43,7 @@ def fit(
     refuse_overwriting_inputs(output, [data, validation, fitting["graph"]])
     check_destination(output)
     dataset = scan(data, **reading)
-    held_out = validation and options.records_for(dataset.schema, validation, reading)
+    held_out = validation and records_for(dataset.schema, validation, reading)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     model = nc.fit(dataset, seed=seed, validation=held_out, checkpoint=checkpoint, **fitting)
     model.save(output)
@@ -110,10 +99,8 @@ def sample(
     if not (part.isdecimal() and parts.isdecimal() and 1 <= int(part) <= int(parts)):
         raise NestcodecError(f"--shard takes I/K with I from 1 to K, such as 2/8, not {shard!r}.")
     model = nc.load(model_file)
-    options.check_output(output, model_file, do_file, given_file, schema=model.schema)
-    rows = [
-        options.records_for(model.schema, path, reading).to_table() if path else None for path in (do_file, given_file)
-    ]
+    check_output(output, model_file, do_file, given_file, schema=model.schema)
+    rows = [records_for(model.schema, path, reading).to_table() if path else None for path in (do_file, given_file)]
     if count is None:
         count = next((table.num_rows for table in rows if table is not None), model.history.records)
     reader = model.sample_batches(
@@ -138,9 +125,9 @@ def log_prob(model_file: Path, records: Path, output: Path, by_field: bool, read
     \b
         nestcodec log-prob people.model people.csv --by-field -o scores.csv
     """
-    options.check_output(output, model_file, records)
+    check_output(output, model_file, records)
     model = nc.load(model_file)
-    write_with_progress(model.log_prob_batches(options.records_for(model.schema, records, reading), by_field), output)
+    write_with_progress(model.log_prob_batches(records_for(model.schema, records, reading), by_field), output)
 
 
 @click.command()

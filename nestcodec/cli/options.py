@@ -4,16 +4,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nestcodec.errors import NestcodecError
 from nestcodec.read_options import ReadOptions
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    import pyarrow.dataset as ds
 
 Command = Callable[..., Any]
 INPUT = click.Path(exists=True, path_type=Path)
@@ -90,27 +86,3 @@ def fitting_options(command: Command) -> Command:
         click.option("--max-seconds", type=positive, help="Train for about this long at most."),
     ]
     return _with_options(collect, options)
-
-
-def check_output(output: Path, *inputs: Path | None, schema: "pa.Schema | None" = None) -> None:
-    """Fail before a long job, not after it."""
-    from nestcodec.files import check_writable, refuse_overwriting_inputs
-
-    refuse_overwriting_inputs(output, inputs)
-    check_writable(output, schema)
-
-
-def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds.Dataset":
-    """Open records of a model. A column that the model holds as text stays text, however it looks in this file."""
-    from nestcodec.files import scan
-    from nestcodec.schemas.types import is_text, plain
-
-    dataset = scan(path, **reading)
-    misread = [
-        field.name
-        for field in dataset.schema
-        if field.name in schema.names
-        and is_text(plain(schema.field(field.name).type))
-        and not is_text(plain(field.type))
-    ]
-    return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset

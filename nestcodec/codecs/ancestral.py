@@ -28,7 +28,7 @@ class Progress(NamedTuple):
 def level(x: Tree, shape: tuple[int, ...]) -> Anchor:
     """Give a field's value as an anchor, which is unknown unless the field is one number or class."""
     anchor = anchors_in(x, jnp.ones(shape, bool))
-    return anchor if isinstance(anchor, Anchor) else Anchor(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
+    return anchor if isinstance(anchor, Anchor) else Anchor.unknown(shape)
 
 
 class Ancestral:
@@ -45,7 +45,7 @@ class Ancestral:
         progress = Progress(
             self.decoder(self.params["decoder"], self.c, method="start"),
             None if self.plan.factual is None else jnp.zeros(shape, bool),
-            level(None, shape) if struct.links else None,
+            Anchor.unknown(shape) if struct.links else None,
             Report.quiet(rows),
         )
         pieces: list[list[Tree]] = [[] for _ in struct.groups]
@@ -88,9 +88,8 @@ class Ancestral:
         passed = self.struct.passed_columns(self.struct.groups[number], self.c.shape[1])
         passed = columns[self.struct.wiring(self.c.shape[1]).drawn_place[passed]].T
         draw = self._draw(progress, number, 0, node, jnp.concatenate([condition, passed], axis=1))
-        return self._note(progress, node, draw.embedding, level(draw.value, (len(self.c),)), draw.report), {
-            number: draw[:3]
-        }
+        progress = self._note(progress, node, draw.embedding, level(draw.value, (len(self.c),)), draw.report)
+        return progress, {number: draw[:3]}
 
     def _loop(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
         rows, groups = len(self.c), self.struct.groups

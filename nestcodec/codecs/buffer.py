@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.values import Array, Ragged, Tree, count_rows, is_ragged, masked, take
+from nestcodec.codecs.values import Array, Ragged, Tree, count_rows, is_ragged, lists_in, masked, take
 
 
 class Buffer(NamedTuple):
@@ -17,9 +17,8 @@ class Buffer(NamedTuple):
     @staticmethod
     def like(blank: Tree, block: Tree) -> "Buffer":
         """Make space for `blank`, and past it for one whole `block`, which is written before it is cut to size."""
-        nodes, structure = jax.tree.flatten(blank, is_leaf=is_ragged)
-        pairs = list(zip(nodes, structure.flatten_up_to(block), strict=True))
-        inner = tuple(Buffer.like(node.items, spare.items) for node, spare in pairs if is_ragged(node))
+        pairs = zip(lists_in(blank), lists_in(block), strict=True)
+        inner = tuple(Buffer.like(lists.items, spare.items) for lists, spare in pairs)
         space = count_rows(blank) + count_rows(block)
         rows = jax.tree.map(lambda array: jnp.zeros((space, *array.shape[1:]), array.dtype), _without_items(blank))
         return Buffer(rows, jnp.int32(0), inner, jnp.bool_(False))

@@ -55,18 +55,23 @@ class Wiring:
         ]
         return np.argsort(np.concatenate([np.arange(self.condition_size), *in_order]))
 
-    def start(self, c: Array) -> Array:
-        """Give the columns [I + padding, B] before any node is drawn."""
-        return jnp.pad(c.T, ((0, self.sizes.sum() + self.sizes.max()), (0, 0)))
 
-    def remember(self, columns: Array, node: Array, embedding: Array) -> Array:
+class Decoder(hk.Module):
+    """In sampling, its memory is the columns [I + padding, B], in the order that they are drawn."""
+
+    def __init__(self, name: str, wiring: Wiring) -> None:
+        super().__init__(name)
+        self.wiring = wiring
+
+    def start(self, c: Array) -> Tree:
+        return jnp.pad(c.T, ((0, self.wiring.sizes.sum() + self.wiring.sizes.max()), (0, 0)))
+
+    def remember(self, memory: Tree, node: Array, embedding: Array) -> Tree:
         """Write a node's embedding. If it comes padded, the next node overwrites the padding."""
-        starts = (self.condition_size + np.cumsum(self.sizes[self.order]) - self.sizes[self.order])[
-            np.argsort(self.order)
-        ]
-        return jax.lax.dynamic_update_slice_in_dim(
-            columns, embedding.T[: self.sizes.max()], jnp.asarray(starts)[node], 0
-        )
+        wiring = self.wiring
+        starts = wiring.condition_size + np.cumsum(wiring.sizes[wiring.order]) - wiring.sizes[wiring.order]
+        start = jnp.asarray(starts[np.argsort(wiring.order)])[node]
+        return jax.lax.dynamic_update_slice_in_dim(memory, embedding.T[: wiring.sizes.max()], start, 0)
 
 
 def one(array: Array, node: Array) -> Array:
@@ -99,12 +104,12 @@ def first_layer_deviation(reads: np.ndarray, width: int) -> np.ndarray:
     return ((np.arange(width) > 0)[None, :, None] * reads[:, None] * (2 / fan_in) ** 0.5).astype(np.float32)
 
 
-class EdgeDecoder(hk.Module):
+class EdgeDecoder(Decoder):
     """A linear map for each edge, then an MLP for each node. Its cost is quadratic in the number of fields."""
 
     def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
-        super().__init__("edges")
-        self.wiring, (nodes, columns) = wiring, wiring.reads.shape
+        super().__init__("edges", wiring)
+        nodes, columns = wiring.reads.shape
         deviation = first_layer_deviation(wiring.reads, width) if hk.running_init() else 0.0
         self.weights = parameter("edge_weights", (nodes, width, columns), deviation)
         self.nodes = NodeLayers(nodes, width, layers)
@@ -113,24 +118,18 @@ class EdgeDecoder(hk.Module):
         weights = jnp.where(self.wiring.reads[:, None], self.weights, 0.0)
         return self.nodes(jnp.einsum("fhi,bi->fhb", weights, jnp.concatenate([c, embeddings], axis=1)))
 
-    def start(self, c: Array) -> Tree:
-        return self.wiring.start(c)
-
-    def remember(self, columns: Array, node: Array, embedding: Array) -> Tree:
-        return self.wiring.remember(columns, node, embedding)
-
     def node(self, columns: Array, node: Array) -> Array:
         weights = jnp.where(one(self.wiring.reads, node), one(self.weights, node)[0], 0.0)
         weights = weights[:, np.argsort(self.wiring.drawn_place)]
         return self.nodes((jnp.pad(weights, ((0, 0), (0, self.wiring.sizes.max()))) @ columns)[None], node)[0].T
 
 
-class AttentionDecoder(hk.Module):
+class AttentionDecoder(Decoder):
     """The paper's masked transformer: a query for each node attends to c and to its parents' fixed embeddings."""
 
     def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
-        super().__init__("attention")
-        self.wiring, (nodes, widest) = wiring, wiring.own_columns[0].shape
+        super().__init__("attention", wiring)
+        nodes, widest = wiring.own_columns[0].shape
         self.condition = Dense(wiring.condition_size, width, name="condition")
         self.tokens = parameter("tokens", (nodes, widest, width), max(widest, 1) ** -0.5)
         self.places = parameter("places", (1, nodes, width), 0.5)
@@ -161,17 +160,9 @@ class AttentionDecoder(hk.Module):
         return stream
 
     def __call__(self, c: Array, embeddings: Array) -> Array:
-        return self._attend(jnp.concatenate([c, embeddings], axis=1).T, self.queries, self.wiring.parents).transpose(
-            1, 2, 0
-        )
-
-    def start(self, c: Array) -> Tree:
-        return self.wiring.start(c)
-
-    def remember(self, columns: Array, node: Array, embedding: Array) -> Tree:
-        return self.wiring.remember(columns, node, embedding)
+        columns = jnp.concatenate([c, embeddings], axis=1).T
+        return self._attend(columns, self.queries, self.wiring.parents).transpose(1, 2, 0)
 
     def node(self, columns: Array, node: Array) -> Array:
-        return self._attend(columns[self.wiring.drawn_place], one(self.queries, node), one(self.wiring.parents, node))[
-            :, 0
-        ]
+        query, parents = one(self.queries, node), one(self.wiring.parents, node)
+        return self._attend(columns[self.wiring.drawn_place], query, parents)[:, 0]

@@ -1,5 +1,7 @@
 """A list's history as a state of fixed size. Axes: N items, E the width of an item's embedding, H of the state."""
 
+from typing import NamedTuple
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,17 @@ def describe_position(count: Array) -> Array:
     count = count.astype(jnp.float32)
     marks = [jnp.where(count == number, 1.0, 0.0) for number in (0, 1)]
     return jnp.stack([*marks, 2 / (1 + count), jnp.log1p(count) - 1], axis=1)
+
+
+class Past(NamedTuple):
+    """All that the next item knows of the earlier ones."""
+
+    count: Array
+    last: Array  # the latest item's embedding
+    state: Array
+
+    def vector(self) -> Array:
+        return jnp.concatenate([describe_position(self.count), self.last, self.state], axis=1)
 
 
 class History(hk.Module):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from nestcodec.codecs.categorical import NEVER
+from nestcodec.codecs.frame import Frame
 from nestcodec.codecs.layers import Block, Head, Network, Table, log_sum_exp
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.match import MISMATCH, Match, Sizes, count_breaks, match_tables, mismatch
@@ -25,17 +26,6 @@ _LOGISTICS = 5
 _SCORE_LIMIT = 3.0  # past a bound a normal score is huge, and would swamp the fields that read it
 _BLEND_PACE = 6.0  # the blend has far to go in few steps
 _UNFITTED = Scale(np.array([-2.5, 2.5]), np.array([-2.5, 2.5]))
-
-
-class Frame(NamedTuple):
-    """What each row's number is measured from, and the offsets that it can take."""
-
-    scale: Array
-    base: Number
-    low: Array
-    high: Array
-    echo: Anchor  # a value that it may repeat exactly
-    limit: Anchor  # the sibling that it may not pass
 
 
 class Numbers(NamedTuple):
@@ -149,7 +139,7 @@ class NumericalCodec(LeafCodec):
         offsets, shown = [x.minus(Number(*fixed["centre"][0]))], [jnp.ones(x.coarse.shape, bool)]
         if count > 1:
             # A step from a sibling stays out, or it would show that parent to this field's children.
-            previous = x.anchors.previous or _unknown(x.coarse)
+            previous = x.anchors.previous or Anchor.unknown(x.coarse.shape)
             offsets.append(x.minus(Number(*previous[:2]).plus(Number(*fixed["centre"][1]))))
             shown.append(previous.known & fixed["from_previous"])
         offset, visible, scale = jnp.stack(offsets), jnp.stack(shown), np.arange(count)[:, None]  # [S, B]
@@ -163,46 +153,9 @@ class NumericalCodec(LeafCodec):
         smooth = jnp.where(visible[None], smooth, 0.0).reshape(WARPS * count, -1)
         return jnp.concatenate([smooth.T, vectors.sum(axis=0)], axis=1), x.anchors
 
-    def _frame(self, fixed: Params, anchors: Anchors, zeros: Array) -> Frame:
-        previous, sibling = (anchor or _unknown(zeros) for anchor in anchors)
-        base = Number(zeros + fixed["centre"][0, 0], zeros + fixed["centre"][0, 1])
-        scale, low, high = zeros.astype(jnp.int32), zeros + fixed["bounds"][0, 0], zeros + fixed["bounds"][0, 1]
-        if len(self._scales) > 1:
-            origin = select(
-                fixed["from_sibling"], sibling, previous._replace(known=previous.known & fixed["from_previous"])
-            )
-            start = Number(*origin[:2]).plus(Number(*fixed["centre"][1]))
-            moved, (least, most) = base.minus(start), fixed["bounds"][1]
-            low = jnp.where(origin.known, jnp.clip(low + moved, least, most), low)
-            high = jnp.where(origin.known, jnp.clip(high + moved, least, most), high)
-            scale, base = origin.known.astype(jnp.int32), select(origin.known, start, base)
-        limit = sibling._replace(known=sibling.known & (fixed["side"] != 0))
-        edge = -base.minus(limit)
-        above, below = limit.known & (fixed["side"] > 0), limit.known & (fixed["side"] < 0)
-        low, high = (
-            jnp.where(above, jnp.maximum(end, edge), jnp.where(below, jnp.minimum(end, edge), end))
-            for end in (low, high)
-        )
-        return Frame(scale, base, low, high, select(fixed["side"] != 0, sibling, previous), limit)
-
-    def _by_scale(self, frame: Frame, parts: Array) -> Array:
-        """Choose each row's part from S arrays of [K, B or 1]."""
-        chosen = parts[0] if len(self._scales) == 1 else jnp.where(frame.scale[None] == 1, parts[1], parts[0])
-        return jnp.broadcast_to(chosen, (len(chosen), len(frame.scale)))
-
-    def _with_echo(self, frame: Frame, table: Array, echo: Array) -> Array:
-        """Give [A + 1, B] from a table [S, A + 1], whose last column gives way to the echo's."""
-        return jnp.where(
-            (np.arange(self._atoms + 1) == self._atoms)[:, None], echo, self._by_scale(frame, table[..., None])
-        )
-
-    def _atom_offsets(self, params: Params, frame: Frame) -> Array:
-        echo = jnp.where(frame.echo.known, -frame.base.minus(frame.echo), FAR)
-        return self._with_echo(frame, params[FIXED]["atoms"], echo[None])
-
     def _scores(self, params: Params, frame: Frame, offsets: Array) -> tuple[Array, Array]:
         """Give the scores of offsets [K, B], and the slopes there."""
-        blend = self._by_scale(frame, _blend(params)[..., None])[:, None]
+        blend = frame.by_scale(_blend(params)[..., None])[:, None]
         scores, slopes = warp(params[FIXED]["segments"], frame.scale, offsets)
         return jnp.sum(blend * scores, axis=0), jnp.sum(blend * slopes, axis=0)
 
@@ -213,16 +166,16 @@ class NumericalCodec(LeafCodec):
 
     def decode(self, params: Params, c: Array, h: Anchors) -> Numbers:
         fixed = params[FIXED]
-        frame, blocks = self._frame(fixed, h, jnp.zeros(len(c))), self._head(c.shape[1])(params["head"], c)
+        frame, blocks = Frame.of(fixed, h, jnp.zeros(len(c))), self._head(c.shape[1])(params["head"], c)
         each = len(blocks) // len(self._scales)
         atoms, weights, centres, log_scales, centre, log_scale = (
-            jax.tree.map(lambda *parts: self._by_scale(frame, parts), *blocks[first::each]) for first in range(each)
+            jax.tree.map(lambda *parts: frame.by_scale(parts), *blocks[first::each]) for first in range(each)
         )
-        offsets = self._atom_offsets(params, frame)
+        offsets = frame.atom_offsets(params[FIXED])
         possible = (frame.low[None] <= offsets) & (offsets <= frame.high[None]) & (offsets < FAR)
-        start = self._with_echo(frame, fixed["start"], fixed["echo"]) + mismatch(fixed, h.sibling)
+        start = frame.with_echo(fixed["start"], fixed["echo"]) + mismatch(fixed, h.sibling)
         log_atoms, log_weights = jnp.where(possible, atoms.total + start, NEVER), weights.total
-        log_weights += self._by_scale(frame, fixed["rest"][:, None, None])
+        log_weights += frame.by_scale(fixed["rest"][:, None, None])
         log_total = jnp.logaddexp(log_sum_exp(log_atoms), log_sum_exp(log_weights))[None]
         shared_scale = jnp.clip(log_scale.total, -9.0, 4.0)
         low, high = self._edges(params, frame, frame.low, frame.high)
@@ -252,7 +205,7 @@ class NumericalCodec(LeafCodec):
         inside = jnp.clip(nearest, frame.low, frame.high)
         (score,), (slope,) = self._scores(params, frame, inside[None])
         smooth = mixture.log_prob(score, slope, whole) - params[FIXED]["log_unit"]
-        hits = self._atom_offsets(params, frame) == inside[None]
+        hits = frame.atom_offsets(params[FIXED]) == inside[None]
         point = jnp.sum(jnp.where(hits, jnp.exp(mixture.log_atoms), 0.0), axis=0)
         log_point = jnp.log(point + 1e-35)
         log_prob = jnp.where(point > 0, jnp.where(whole, jnp.logaddexp(log_point, smooth), log_point), smooth)
@@ -266,7 +219,7 @@ class NumericalCodec(LeafCodec):
         # The digits past 32-bit precision are drawn too, so that large numbers do not fall on a false grid.
         digits = (noise.fold(1).uniform() - 0.5) * jnp.abs(offset) * 2.0**-23
         digits = jnp.where((atom < 0) & (frame.low < offset) & (offset < frame.high), digits, 0.0)
-        exact = jnp.take_along_axis(self._atom_offsets(params, frame), jnp.maximum(atom, 0)[None], axis=0)[0]
+        exact = jnp.take_along_axis(frame.atom_offsets(params[FIXED]), jnp.maximum(atom, 0)[None], axis=0)[0]
         digits = jnp.where(fixed["whole"], jnp.round(digits), digits)
         x = frame.base.plus(Number(jnp.where(atom < 0, offset, exact), digits))
         x = select(atom == self._atoms, Number(*frame.echo[:2]), x)
@@ -278,7 +231,7 @@ class NumericalCodec(LeafCodec):
     def _cell(self, params: Params, x: Number, d: Numbers) -> tuple[Array, Array]:
         """Give P(X < x) and P(X <= x)."""
         mixture, offset = _transposed(d.mixture), x.minus(d.frame.base)
-        offsets, masses = self._atom_offsets(params, d.frame), jnp.exp(mixture.log_atoms)
+        offsets, masses = d.frame.atom_offsets(params[FIXED]), jnp.exp(mixture.log_atoms)
         start, end = jax.vmap(mixture.below)(self._edges(params, d.frame, offset, offset))
         return (
             start + jnp.where(offsets < offset[None], masses, 0.0).sum(axis=0),
@@ -288,7 +241,7 @@ class NumericalCodec(LeafCodec):
     def carry(self, params: Params, noise: Noise, x: Number, factual: Numbers, d: Numbers) -> Number:
         start, end = self._cell(params, x, factual)
         quantile = jnp.clip(start + noise.uniform() * (end - start), 1e-7, 1 - 1e-6)
-        atom_scores, _ = self._scores(params, d.frame, self._atom_offsets(params, d.frame))
+        atom_scores, _ = self._scores(params, d.frame, d.frame.atom_offsets(params[FIXED]))
         return self._number(params, noise, d.frame, *_transposed(d.mixture).invert(quantile, atom_scores))
 
     def draw_between(self, params: Params, noise: Noise, d: Numbers, low: Tree, high: Tree) -> tuple[Tree, Array]:
@@ -296,7 +249,7 @@ class NumericalCodec(LeafCodec):
             jnp.maximum(low.minus(d.frame.base), d.frame.low),
             jnp.minimum(high.minus(d.frame.base), d.frame.high),
         )
-        frame, offsets = d.frame._replace(low=low, high=high), self._atom_offsets(params, d.frame)
+        frame, offsets = d.frame._replace(low=low, high=high), d.frame.atom_offsets(params[FIXED])
         inside = (low[None] <= offsets) & (offsets <= high[None])
         mixture, log_mass = _transposed(d.mixture).between(self._edges(params, frame, low, high), inside)
         return self._number(params, noise, frame, *mixture.draw(noise)), jnp.where(low <= high, log_mass, -jnp.inf)
@@ -312,10 +265,6 @@ class NumericalCodec(LeafCodec):
 
 def _blend(params: Params) -> Array:
     return jax.nn.softmax(_BLEND_PACE * params["blend"], axis=-1)
-
-
-def _unknown(like: Array) -> Anchor:
-    return Anchor(jnp.zeros_like(like), jnp.zeros_like(like), jnp.zeros(like.shape, bool))
 
 
 def _transposed(mixture: Mixture) -> Mixture:

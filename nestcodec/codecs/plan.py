@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.values import Anchor, Array, Tree, is_scalar
+from nestcodec.codecs.values import Anchor, Array, Ragged, Tree, is_scalar, take
 
 DRAWN = -1  # the source of a value that was copied from nowhere
 
@@ -40,6 +40,16 @@ class Gate(NamedTuple):
 
     action: Array
     answer: Array
+
+
+class ListOrders(NamedTuple):
+    """Instructions for B lists: one (Gate, item orders) for each position. The last serves all later positions."""
+
+    positions: Ragged
+
+    def at(self, owner: Array, position: Array) -> tuple[Gate, Tree]:
+        starts, lengths = take(self.positions[:2], owner)
+        return take(self.positions.items, starts + jnp.minimum(position, lengths - 1))
 
 
 class Factual(NamedTuple):

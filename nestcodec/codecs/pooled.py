@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.decoders import NodeLayers, Wiring, first_layer_deviation, one
+from nestcodec.codecs.decoders import Decoder, NodeLayers, Wiring, first_layer_deviation, one
 from nestcodec.codecs.layers import parameter
 from nestcodec.codecs.values import Array, Tree
 
@@ -36,12 +36,12 @@ def _routes(wiring: Wiring) -> Routes:
     return Routes(columns, np.take_along_axis(reads, columns, axis=1), prefix)
 
 
-class PooledDecoder(hk.Module):
+class PooledDecoder(Decoder):
     """A node reads its latest parents edge by edge, and the run of parents before those through one running sum."""
 
     def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
-        super().__init__("pooled")
-        self.wiring, self.routes = wiring, _routes(wiring)
+        super().__init__("pooled", wiring)
+        self.routes = _routes(wiring)
         nodes, widest = wiring.own_columns[0].shape
         reads = np.pad(self.routes.real, ((0, 0), (0, _POOL)), constant_values=True)
         deviation = first_layer_deviation(reads, width) if hk.running_init() else 0.0
@@ -64,15 +64,14 @@ class PooledDecoder(hk.Module):
         return self._read(columns, pools[self.routes.prefix])
 
     def start(self, c: Array) -> Tree:
-        return self.wiring.start(c), jnp.zeros((len(self.wiring.order) + 1, _POOL, len(c)))
+        return super().start(c), jnp.zeros((len(self.wiring.order) + 1, _POOL, len(c)))
 
     def remember(self, memory: Tree, node: Array, embedding: Array) -> Tree:
-        columns, pools = self.wiring.remember(memory[0], node, embedding), memory[1]
+        columns, pools = super().remember(memory[0], node, embedding), memory[1]
         padding = ((0, self.messages.shape[-1]), (0, 0))
         inside = one(self.wiring.own_columns[1], node)[..., None]
-        message = one(self.messages, node) @ jnp.where(
-            inside, jnp.pad(embedding.T, padding)[None, : inside.shape[1]], 0.0
-        )
+        own = jnp.pad(embedding.T, padding)[None, : inside.shape[1]]
+        message = one(self.messages, node) @ jnp.where(inside, own, 0.0)
         rank = jnp.asarray(np.argsort(self.wiring.order))[node]
         return columns, jax.lax.dynamic_update_slice_in_dim(pools, one(pools, rank) + message, rank + 1, 0)
 

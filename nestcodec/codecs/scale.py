@@ -6,7 +6,7 @@ stays additive. Axes: S scales, J knots, W warps.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -37,8 +37,8 @@ class Scale:
     scores: np.ndarray
     low: float = -np.inf
     high: float = np.inf
-    atoms: np.ndarray = ()  # type: ignore[assignment]
-    shares: np.ndarray = ()  # type: ignore[assignment]
+    atoms: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
     closed: bool = False
 
     @property

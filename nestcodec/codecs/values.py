@@ -37,6 +37,10 @@ class Anchor(NamedTuple):
     fine: Array
     known: Array
 
+    @staticmethod
+    def unknown(shape: tuple[int, ...]) -> "Anchor":
+        return Anchor(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
+
 
 class Anchors(NamedTuple):
     """What a value may be measured from: its field in the previous item, and one of its parents."""
@@ -102,10 +106,14 @@ def count_rows(tree: Tree) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
+def lists_in(tree: Tree) -> list[Ragged]:
+    """Give the outermost lists."""
+    return [node for node in jax.tree.leaves(tree, is_leaf=is_ragged) if is_ragged(node)]
+
+
 def list_depth(tree: Tree) -> int:
     """Give the number of lists around the most deeply nested value."""
-    nodes = jax.tree.leaves(tree, is_leaf=is_ragged)
-    return max((1 + list_depth(node.items) for node in nodes if is_ragged(node)), default=0)
+    return max((1 + list_depth(lists.items) for lists in lists_in(tree)), default=0)
 
 
 def align(mask: Array, array: Array) -> Array:

@@ -8,13 +8,7 @@ from typing import Any
 import networkx as nx
 
 from nestcodec.errors import NestcodecError
-
-Path = tuple[str, ...]
-
-
-def dotted(path: Iterable[str]) -> str:
-    """Spell a path as users write it. A name that holds a dot or a bracket goes in backticks."""
-    return ".".join(f"`{name}`" if set(name) & set(".[") or not name else name for name in path)
+from nestcodec.names import Path, dotted
 
 
 @dataclass(frozen=True, init=False)

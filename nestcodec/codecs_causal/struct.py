@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from nestcodec.codecs.fields import FieldsCodec
-from nestcodec.codecs_causal.graph import CausalGraph, Path, dotted
+from nestcodec.codecs_causal.graph import CausalGraph
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.names import Path, dotted
 
 ROLES = ("causes", "effects")
 

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
 from nestcodec.evaluation.levels import Level
-from nestcodec.evaluation.result import FEWEST, QUERIES, Score
+from nestcodec.evaluation.result import QUERIES, Score
 
 _COLUMNS = 100
 _CATEGORIES = 20
@@ -40,10 +41,10 @@ def identical(root: Level) -> tuple[Score, float]:
     """
     prints = _fingerprints(root)
     known, counts = np.unique(prints[root.source == REAL], return_counts=True)
-    synthetic, holdout = (np.isin(prints[root.source == k], known[counts < FEWEST]) for k in (SYNTHETIC, HOLDOUT))
+    synthetic, holdout = (np.isin(prints[root.source == k], known[counts < MIN_RECORDS]) for k in (SYNTHETIC, HOLDOUT))
     if len(holdout):
         return Score(float(synthetic.mean()), float(holdout.mean())), float(holdout.mean())
-    return Score(float(synthetic.mean())), float(counts[(counts > 1) & (counts <= FEWEST)].sum() / counts.sum())
+    return Score(float(synthetic.mean())), float(counts[(counts > 1) & (counts <= MIN_RECORDS)].sum() / counts.sum())
 
 
 def _embed(frame: Frame, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:

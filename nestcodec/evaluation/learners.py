@@ -9,6 +9,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
 from nestcodec.evaluation.levels import Column
 from nestcodec.evaluation.result import Score, Utility
+from nestcodec.names import is_inside
 
 _DETECT_ROWS = 20_000  # A side.
 _TRAINING_ROWS = 50_000
@@ -69,7 +70,7 @@ def utility(frame: Frame, target: Column, rng: np.random.Generator) -> Utility:
 
 
 def _gives_away(column: Column, target: Column) -> bool:
-    return column.path[: len(target.path)] == target.path and not column.view.startswith("previous")
+    return is_inside(column.path, target.path) and not column.view.startswith("previous")
 
 
 def _association(bins: np.ndarray, values: np.ndarray) -> float:

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, list_parts, plain
+from nestcodec.arrays import SECONDS_A_DAY, decoded, is_list, is_number, is_quantity, list_parts, positions, ticks_a_day
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.names import Path
 
-Path = tuple[str, ...]
-
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _LARGEST = 1e100  # Stands for infinity, and can be squared and summed.
 
 
@@ -119,7 +117,7 @@ def _add_fields(level: Level, path: Path, prefix: str, structs: Sequence[dict[st
 
 
 def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> None:
-    arrays = [plain(array) for array in arrays]
+    arrays = [decoded(array) for array in arrays]
     kind = next((array.type for array in arrays if not pa.types.is_null(array.type)), pa.bool_())
     arrays = [pa.nulls(len(array), kind) if pa.types.is_null(array.type) else array for array in arrays]
     for array in arrays:
@@ -137,7 +135,7 @@ def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> Non
         lengths = np.where(_joined([array.is_valid() for array in arrays]), counts, np.nan)
         level.columns.append(Column(path, name, lengths, pa.int64(), view="length"))
         owner = np.repeat(np.arange(len(level)), counts)
-        position = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+        position = positions(counts)
         level.children.append(Level(name, path, level.source[owner], level.record[owner], owner, position, level))
         _add(level.children[-1], path, name + "[]", items)
     else:
@@ -149,11 +147,11 @@ def _add(level: Level, path: Path, name: str, arrays: Sequence[pa.Array]) -> Non
 
 
 def _leaf(path: Path, name: str, kind: pa.DataType, arrays: Sequence[pa.Array]) -> Column:
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if is_number(kind):
         values = _joined(arrays)
         values[np.isnan(values)] = np.nan  # One NaN for all: arithmetic warns at a signalling one.
         return Column(path, name, np.clip(values, -_LARGEST, _LARGEST), kind)
-    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+    if is_quantity(kind):
         whole = pa.int32() if kind.bit_width == 32 else pa.int64()
         ticks = _joined([array.cast(kind, safe=False).cast(whole) for array in arrays])
         return Column(path, name, ticks * tick_seconds(kind), kind)
@@ -163,7 +161,7 @@ def _leaf(path: Path, name: str, kind: pa.DataType, arrays: Sequence[pa.Array]) 
 
 def tick_seconds(kind: pa.DataType) -> float:
     """Give the seconds in one unit of a date, time or duration."""
-    return 86_400.0 if pa.types.is_date32(kind) else SECONDS[getattr(kind, "unit", "ms")]
+    return SECONDS_A_DAY / ticks_a_day(kind)
 
 
 def _as_bytes(array: pa.Array) -> pa.Array:

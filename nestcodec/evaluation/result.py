@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from math import sqrt
 
-FEWEST = 5  # A value or a record is rare if fewer records hold it.
 QUERIES = 4_000  # Synthetic records whose nearest real records are looked up.
 RECORDS = 50_000  # The most that are scored from one table.
 _FEWEST_RECORDS = 100

@@ -4,7 +4,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import any_match, is_bytes, is_list, is_text, joined, list_parts, matches, offsets_of, plain
+from nestcodec.arrays import (
+    any_match,
+    decoded,
+    is_bytes,
+    is_list,
+    is_string,
+    joined,
+    list_parts,
+    make_lists,
+    matches,
+    offsets_of,
+)
 
 TEXT = pa.large_string()
 # Text that already starts with apostrophes gets one more, so that reading can undo the escape exactly.
@@ -51,8 +62,8 @@ def _floats(values: pa.Array) -> pa.Array:
 
 def csv_cells(column: pa.Array) -> pa.Array:
     """Give a column that Arrow's CSV writer spells exactly and safely."""
-    values = plain(column)
-    if is_text(values.type):
+    values = decoded(column)
+    if is_string(values.type):
         return escape_formulas(values.cast(TEXT))
     if is_bytes(values.type):
         return _hexadecimal(values)
@@ -79,7 +90,7 @@ def _json_objects(values: pa.StructArray) -> pa.Array:
 
 def _json_arrays(values: pa.Array) -> pa.Array:
     lengths, items = list_parts(values)
-    lists = pa.LargeListArray.from_arrays(offsets_of(lengths), json_texts(items), mask=values.is_null())
+    lists = make_lists(lengths, json_texts(items), values.is_null())
     return joined("[", pc.binary_join(lists, pa.scalar(",", TEXT)), "]")
 
 
@@ -89,7 +100,7 @@ def _json_or_null(values: pa.Array) -> pa.Array:
         return _json_objects(values)
     if is_list(kind):
         return _json_arrays(values)
-    if is_text(kind):
+    if is_string(kind):
         return _json_strings(values.cast(TEXT))
     if is_bytes(kind):
         return joined('"', _hexadecimal(values), '"')
@@ -106,4 +117,4 @@ def _json_or_null(values: pa.Array) -> pa.Array:
 
 def json_texts(array: pa.Array) -> pa.Array:
     """Give each value as a JSON document, with every digit of its numbers."""
-    return _json_or_null(plain(array)).fill_null("null")
+    return _json_or_null(decoded(array)).fill_null("null")

@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_bytes, is_text, plain_type
+from nestcodec.arrays import TICKS_A_SECOND, decoded_type, is_number, is_string, is_text
 from nestcodec.errors import NestcodecError
 from nestcodec.files import spellings
 
-_SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000), "s": Fraction(1)}
+_SECONDS = {unit: Fraction(1, ticks) for unit, ticks in TICKS_A_SECOND.items()}
 _SPANS = _SECONDS | {
     word: Fraction(seconds)
     for seconds, words in {
@@ -36,10 +36,10 @@ def parse_value(text: str, type: pa.DataType, field: str) -> Any:
     >>> parse_value("Yes", pa.bool_(), "treated"), parse_value("1h 30min", pa.duration("s"), "wait")
     (True, datetime.timedelta(seconds=5400))
     """
-    kind = plain_type(type)
-    if is_text(kind) or is_bytes(kind):
+    kind = decoded_type(type)
+    if is_text(kind):
         word = "null" if text == '"null"' else text
-        return None if text == "null" else word if is_text(kind) else word.encode(errors="surrogateescape")
+        return None if text == "null" else word if is_string(kind) else word.encode(errors="surrogateescape")
     if text.strip().lower() in ("null", "none", "na", "n/a"):
         return None
     try:
@@ -57,7 +57,7 @@ def _parse(texts: pa.Array, kind: pa.DataType) -> pa.Scalar:
     if pa.types.is_boolean(kind):
         truth = spellings.booleans(texts, "true|t|yes|y|on|1", "false|f|no|n|off|0")
         return _required(truth, "write true or false.")[0]
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if is_number(kind):
         return _number(texts, kind)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return _moment(texts, kind)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from nestcodec.arrays import joined, plain_type, refuse_duplicate_names
+from nestcodec.arrays import decoded_type, joined, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike, check_destination, replacing
 from nestcodec.files.formats import compression_of, format_of, open_stream
@@ -28,7 +28,7 @@ def check_writable(path: PathLike, schema: pa.Schema | None = None) -> None:
         return
     refuse_duplicate_names(schema.names)
     for field in schema:
-        if kind in ("csv", "tsv") and pa.types.is_nested(plain_type(field.type)):
+        if kind in ("csv", "tsv") and pa.types.is_nested(decoded_type(field.type)):
             raise NestcodecError(
                 f"Cannot write {path}: column {field.name!r} is nested, which {kind.upper()} cannot hold. "
                 "Write Parquet or JSON Lines, or split the records into flat tables with `unnest`."

@@ -12,9 +12,9 @@ import pyarrow.dataset as ds
 
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs.plan import Report
-from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
+from nestcodec.names import dotted
 from nestcodec.network import Network
 from nestcodec.queries.causality import check_interventions, is_exact, protections
 from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
@@ -28,7 +28,7 @@ from nestcodec.schemas.adapter import Rendering
 from nestcodec.schemas.leaves import CategoryAdapter
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.types import as_batch, as_records, plain
+from nestcodec.schemas.types import as_batch, as_records, record_type
 from nestcodec.streams import tables
 
 Drawn = Iterator[tuple[pa.Array, Report]]
@@ -43,7 +43,7 @@ class Answers:
 
     @cached_property
     def _type(self) -> pa.DataType:
-        return plain(pa.struct(self.schema))
+        return record_type(self.schema)
 
     @cached_property
     def _sizing(self) -> Sizing:

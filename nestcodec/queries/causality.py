@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 import networkx as nx
 import pyarrow as pa
 
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs_causal import CausalStructCodec
-from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.codecs_causal import CausalGraph, CausalStructCodec
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.names import Path, dotted, is_inside
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.build import causal_structs
@@ -18,17 +19,13 @@ from nestcodec.schemas.nested import WEIGHTED, ListAdapter, StructAdapter, bare
 from nestcodec.schemas.paths import Span, Steps, names
 
 
-def _inside(part: Path, whole: Path) -> bool:
-    return part[: len(whole)] == whole
-
-
 def check_interventions(root: StructAdapter, do: Sequence[Demand]) -> None:
     """Refuse a `do` on a field whose place in the causal order the graph does not give."""
     structs = {adapter.path: adapter for adapter in root.walk() if isinstance(adapter, StructAdapter)}
     causal, targets = causal_structs(root.codec), {names(demand.steps) for demand in do}
 
     def is_set(path: Path) -> bool:
-        if any(_inside(path, target) for target in targets):
+        if any(is_inside(path, target) for target in targets):
             return True
         return path in structs and all(is_set((*path, name)) for name in structs[path].fields)
 
@@ -71,8 +68,8 @@ def _warn_of_backward_lists(root: StructAdapter) -> None:
 def _edges(struct: StructAdapter) -> list[tuple[Path, Path]]:
     """Give the user's own edges, and one between whole fields for each parent that no such edge accounts for."""
     codec = struct.codec
-    explicit = list(codec.graph.edges) if isinstance(codec, CausalStructCodec) else []
-    blocked = {name for block in codec.graph.blocks for name in block} if explicit else set()  # type: ignore[attr-defined]
+    graph = codec.graph if isinstance(codec, CausalStructCodec) else CausalGraph()
+    explicit, blocked = list(graph.edges), {name for block in graph.blocks for name in block}
     lifted = {(cause[0], effect[0]) for cause, effect in explicit if not {cause[0], effect[0]} & blocked}
     pairs = ((parent, name) for name, parents in codec.parents.items() if name not in codec.sinks for parent in parents)
     return explicit + [((parent,), (name,)) for parent, name in pairs if (parent, name) not in lifted]
@@ -96,9 +93,9 @@ def _spread(adapter: Adapter, seeds: Sequence[Steps], at: Steps, kept: list[Dema
         return []
     if isinstance(adapter, ListAdapter):
         # Items after the first one touched descend from it, whatever the graph says within an item.
-        spanned = [seed if seed and isinstance(seed[0], Span) else (Span(), *seed) for seed in seeds]
-        first = min(seed[0].start for seed in spanned)  # type: ignore[union-attr]
-        inner = [seed[1:] for seed in spanned if seed[0].start == first]  # type: ignore[union-attr]
+        starts = [(seed[0].start, seed[1:]) if seed and isinstance(seed[0], Span) else (0, seed) for seed in seeds]
+        first = min(start for start, _ in starts)
+        inner = [rest for start, rest in starts if start == first]
         at = (*at, Span(0, first + 1))
         _spread(adapter.item, inner, at, kept)
         affected: list[Path] = [()]
@@ -108,7 +105,7 @@ def _spread(adapter: Adapter, seeds: Sequence[Steps], at: Steps, kept: list[Dema
             causes[effect[0]].append((cause, effect[1:]))
         for name in adapter.codec.parents:
             inner = [seed[1:] for seed in seeds if seed[:1] == (name,) or not (seed or name in adapter.codec.sinks)]
-            inner += {e for c, e in causes[name] if any(_inside(c, path) or _inside(path, c) for path in affected)}
+            inner += {e for c, e in causes[name] if any(is_inside(c, path) or is_inside(path, c) for path in affected)}
             affected += [(name, *path) for path in _spread(adapter.fields[name], inner, (*at, name), kept)]
     else:
         return [()]
@@ -129,11 +126,12 @@ def is_exact(adapter: Adapter, demands: Sequence[Demand]) -> bool:
     if isinstance(adapter, ListAdapter):
         inner = _under(Span(0, 1), demands) + _under(Span(), demands)
         return all(demand.steps[:1] == (Span(0, 1),) for demand in weighted) and is_exact(adapter.item, inner)
-    fields, parents = adapter.fields, adapter.codec.parents  # type: ignore[attr-defined]
+    struct = cast(StructAdapter, adapter)
+    fields, parents = struct.fields, struct.codec.parents
     return all(
         is_exact(fields[name], _under(name, demands))
         and all(_is_fixed(fields[p], _under(p, demands)) for p in parents[name])
-        for name in {demand.steps[0] for demand in weighted if demand.steps}
+        for name in {str(demand.steps[0]) for demand in weighted if demand.steps}
     )
 
 

@@ -15,8 +15,8 @@ from nestcodec.batches import level_sizes, pad_items, pad_rows
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Report
 from nestcodec.codecs.values import Tree, map_rows
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.names import Path, dotted
 from nestcodec.network import Network, Request
 from nestcodec.queries.sizing import ROOM
 from nestcodec.queries.wishes import Demand

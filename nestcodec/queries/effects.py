@@ -9,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_list, list_parts
+from nestcodec.arrays import is_list, is_quantity, list_parts, positions, valid_rows
 from nestcodec.codecs.plan import Report
-from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.names import dotted
 from nestcodec.queries.wishes import as_values
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.leaves import CategoryAdapter
 from nestcodec.schemas.paths import Span, Target, find
-from nestcodec.schemas.types import is_number, spans, valid_rows
 
 POOR_OVERLAP = 0.01  # a treatment less probable than this, given a record's causes, rests on almost no data
 _SUMMARY = re.compile(r"(length|sum|mean)\((.+)\)")
@@ -49,7 +48,7 @@ class Outcome(NamedTuple):
                 if adapter.path == target.path and isinstance(adapter, CategoryAdapter):
                     adapter.check(value.drop_null(), None)
             return Outcome(target, summary, value)
-        if not (is_number(target.type) or pa.types.is_boolean(target.type)):
+        if not (is_quantity(target.type) or pa.types.is_boolean(target.type)):
             raise NestcodecError(
                 f"Field {name!r}: an outcome must be a number, but this is {target.type}. For a category's "
                 f"probability write {{{name!r}: value}}, and for a list 'length({name})'."
@@ -64,7 +63,7 @@ class Outcome(NamedTuple):
                 values = pc.struct_field(values, [values.type.get_field_index(step)])
                 continue
             lengths, values = list_parts(values)
-            position = spans(np.zeros(len(lengths), int), lengths)
+            position = positions(lengths)
             wanted = (position >= step.start) & (position < (step.stop or np.inf))
             values, owner = values.filter(wanted), np.repeat(owner, lengths)[wanted]
         if self.summary == "length":

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, list_parts
+from nestcodec.arrays import is_list, list_parts, make_lists, make_struct, valid_rows
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs_causal.graph import Path
+from nestcodec.names import Path
 from nestcodec.queries.conditioning import choose_draws
 from nestcodec.queries.drawing import Drawer
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Rendering
-from nestcodec.schemas.types import make_lists, make_struct, valid_rows
 
 MOST_TRIES = 4096
 _JOINT_TRIES = 1024

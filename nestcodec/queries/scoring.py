@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from nestcodec.batches import batch, cut, record_sizes
 from nestcodec.codecs.values import map_rows
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import warn
+from nestcodec.names import Path, dotted
 from nestcodec.network import Network
 from nestcodec.schemas.nested import StructAdapter
 

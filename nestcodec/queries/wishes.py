@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_list
+from nestcodec.arrays import is_list, is_number, is_quantity, is_text, ticks_a_day
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs_causal.graph import dotted
 from nestcodec.errors import NestcodecError
+from nestcodec.files import as_table
+from nestcodec.names import dotted
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.adapter import Wish
 from nestcodec.schemas.paths import Span, Steps, Target, find, names
-from nestcodec.schemas.types import is_number, is_text, plain, simplify
+from nestcodec.schemas.types import plain, simplify
 
 _MOST_OPTIONS = 256
 
@@ -41,7 +42,7 @@ def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role:
     for path, value in _entries(do, role):
         target = _aim(find(path, root, role), value)
         if isinstance(value, Range | set | frozenset):
-            raise _error(target, f"{role} takes one value, a Shift or a PerRecord. Sets and ranges are for `given`.")
+            raise target.error(f"{role} takes one value, a Shift or a PerRecord. Sets and ranges are for `given`.")
         if isinstance(value, Shift):
             options, each = _options(value.delta, target, records, _shift_type(target), _as_shift)
             demands.append(Demand(target.steps, Action.SHIFT, options, per_record=each))
@@ -55,8 +56,6 @@ def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role:
 def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Demand]) -> list[Demand]:
     """`given` is a mapping, or a table with a row for each record."""
     if given is not None and not isinstance(given, Mapping):
-        from nestcodec.files import as_table
-
         table = as_table(given)
         given = {name: PerRecord(column) for name, column in zip(table.column_names, table.columns, strict=True)}
     demands = []
@@ -67,28 +66,28 @@ def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Demand]
             example = ".".join(
                 filter(None, [f"{dotted(names(target.steps[:place]))}[0]", dotted(names(target.steps[place:]))])
             )
-            raise _error(target, f"inside a list, `given` needs a position, as in {example!r}.")
+            raise target.error(f"inside a list, `given` needs a position, as in {example!r}.")
         if any(overlap(target.steps, other.steps) for other in do):
-            raise _error(target, "it is in both `do` and `given`. Keep one.")
+            raise target.error("it is in both `do` and `given`. Keep one.")
         demands.append(_condition(target, value, records))
     return sorted(demands, key=lambda demand: len(demand.steps))
 
 
 def _condition(target: Target, value: Any, records: int) -> Demand:
     if isinstance(value, Shift):
-        raise _error(target, "a Shift is an intervention. Put it in `do`.")
-    if isinstance(value, range) and value.step == 1 and is_number(target.type):
+        raise target.error("a Shift is an intervention. Put it in `do`.")
+    if isinstance(value, range) and value.step == 1 and is_quantity(target.type):
         value = Range(value.start, value.stop - 1)
     if isinstance(value, Range):
-        if not is_number(target.type):
-            raise _error(target, f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
+        if not is_quantity(target.type):
+            raise target.error(f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
         ends = [value.low, value.high]
         huge = any(isinstance(end, int) and abs(end) > 2**53 for end in ends)
         exact = pa.types.is_temporal(target.type) or (huge and pa.types.is_integer(target.type))
         return Demand(target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2)
     if isinstance(value, set | frozenset | range) or (isinstance(value, list) and not is_list(target.type)):
         if pa.types.is_nested(target.type) or not 0 < len(value) <= _MOST_OPTIONS:
-            raise _error(target, f"a set holds 1 to {_MOST_OPTIONS} single values. Use a Range, or a PerRecord.")
+            raise target.error(f"a set holds 1 to {_MOST_OPTIONS} single values. Use a Range, or a PerRecord.")
         options = as_values(list(value), target, target.type).unique()
         return Demand(target.steps, Action.GIVEN, options.sort(), len(options))
     options, each = _options(value, target, records, target.type, as_values)
@@ -113,23 +112,19 @@ def _aim(target: Target, value: Any) -> Target:
     return target if value is None or isinstance(value, list | tuple | np.ndarray | pa.ListScalar) else target.items()
 
 
-def _error(target: Target, message: str) -> NestcodecError:
-    return NestcodecError(f"Field {dotted(target.path)!r}: {message}")
-
-
 def _options(value: Any, target: Target, records: int, kind: pa.DataType, convert: Any) -> tuple[pa.Array, bool]:
     if not isinstance(value, PerRecord):
         return convert([value], target, kind), False
     options = convert(value.values, target, kind)
     if len(options) != records:
-        raise _error(target, f"PerRecord has {len(options):,} values for {records:,} records. Give one for each.")
+        raise target.error(f"PerRecord has {len(options):,} values for {records:,} records. Give one for each.")
     return options, True
 
 
 def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
     """Convert without changing any value: 1 is true and 2.0 is 2, but 2.5 is no integer and 2 no string."""
     shown = repr(values[0]) if isinstance(values, list) and len(values) == 1 else "a value"
-    problem = _error(target, f"{shown} is not a value of its type, {kind}. Give one like those in the data.")
+    problem = target.error(f"{shown} is not a value of its type, {kind}. Give one like those in the data.")
     try:
         if isinstance(values, list):
             values = [value.as_py() if isinstance(value, pa.Scalar) and len(values) > 1 else value for value in values]
@@ -140,11 +135,11 @@ def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
             )
             found = pa.array(values, kind if huge else None)
         given = plain(found.type)
-        if pa.types.is_boolean(kind) and is_number(given) and set(found.unique().to_pylist()) - {0, 1, None}:
+        if pa.types.is_boolean(kind) and is_quantity(given) and set(found.unique().to_pylist()) - {0, 1, None}:
             raise problem
         if not pa.types.is_null(given) and (is_text(kind) and not is_text(given)):
             raise problem
-        if pa.types.is_temporal(kind) and is_number(given) and not pa.types.is_temporal(given):
+        if pa.types.is_temporal(kind) and is_number(given):
             raise problem
         if getattr(kind, "tz", None) and pa.types.is_timestamp(given) and not given.tz:
             found = pc.assume_timezone(found, kind.tz)
@@ -161,8 +156,8 @@ def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
 
 def _shift_type(target: Target) -> pa.DataType:
     kind = target.type
-    if not is_number(kind):
-        raise _error(target, f"a Shift needs a number, date or time, not {kind}. Give a value.")
+    if not is_quantity(kind):
+        raise target.error(f"a Shift needs a number, date or time, not {kind}. Give a value.")
     if pa.types.is_temporal(kind):
         return pa.duration(getattr(kind, "unit", "ms"))
     return pa.int64() if pa.types.is_integer(kind) else pa.float64()
@@ -174,13 +169,13 @@ def _as_shift(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
         and isinstance(values, list)
         and not isinstance(values[0], timedelta | np.timedelta64)
     ):
-        raise _error(target, f"a date or time is shifted by a datetime.timedelta, not by {values[0]!r}.")
+        raise target.error(f"a date or time is shifted by a datetime.timedelta, not by {values[0]!r}.")
     amounts = as_values(values, target, kind)
     if amounts.null_count or (pa.types.is_floating(kind) and not np.isfinite(amounts.to_numpy()).all()):
-        raise _error(target, "a Shift must be a finite amount, not a null, NaN or infinity.")
+        raise target.error("a Shift must be a finite amount, not a null, NaN or infinity.")
     if not pa.types.is_date(target.type):
         return amounts
-    days, rest = np.divmod(amounts.cast(pa.int64()).to_numpy(), 86_400_000)
+    days, rest = np.divmod(amounts.cast(pa.int64()).to_numpy(), ticks_a_day(kind))
     if rest.any():
-        raise _error(target, "a date is shifted by whole days.")
+        raise target.error("a date is shifted by whole days.")
     return pa.array(days) if pa.types.is_date32(target.type) else amounts

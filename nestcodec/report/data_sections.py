@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation import Evaluation, Score
 from nestcodec.evaluation.comparison import Comparison
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
-from nestcodec.evaluation.result import FEWEST
 from nestcodec.report import plots
 from nestcodec.report.disclosure import shares
 from nestcodec.report.markup import element, figure, grid, note, table
@@ -59,8 +59,8 @@ def figures(comparison: Comparison) -> Iterator[str]:
     names = [name for name in evaluation.fields if name in worst or own[name][1].view in ("", "length", "step")]
     yield element("h2", "Fields")
     yield note(
-        f"Real is blue and synthetic is orange, worst first. Values and bars of fewer than {FEWEST} records are not "
-        "shown, and the end bars hold everything beyond them."
+        f"Real is blue and synthetic is orange, worst first. Values and bars of fewer than {MIN_RECORDS} records are "
+        "not shown, and the end bars hold everything beyond them."
         + (f" These are the worst {_FIELD_PLOTS} of {len(names)}." if len(names) > _FIELD_PLOTS else "")
     )
     yield grid(
@@ -81,7 +81,7 @@ def figures(comparison: Comparison) -> Iterator[str]:
             break
     if drawn:
         yield element("h2", "Pairs")
-        yield note(f"The worst pairs. Darker cells hold more rows; those of fewer than {FEWEST} records are blank.")
+        yield note(f"The worst pairs. Darker cells hold more rows; any of under {MIN_RECORDS} records are blank.")
         yield grid("wide", drawn.values())
 
 

@@ -1,4 +1,4 @@
-"""What a page may show of the real data: nothing that fewer than `FEWEST` records hold.
+"""What a page may show of the real data: nothing that fewer than `MIN_RECORDS` records hold.
 
 Records are counted, not rows, since one record's list may repeat a value many times.
 """
@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.ticker import MaxNLocator
 
+from nestcodec.counting import MIN_RECORDS, holders
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level, tick_seconds
-from nestcodec.evaluation.result import FEWEST
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def shares(level: Level, index: np.ndarray, size: int) -> tuple[np.ndarray, np.n
     for source in (REAL, SYNTHETIC):  # A synthetic record may be a copy of a real one.
         rows = (level.source == source) & (index >= 0)
         counts = np.bincount(index[rows], minlength=size)
-        safe = _holders(index[rows], level.record[rows], size) >= FEWEST
+        safe = holders(index[rows], level.record[rows], size) >= MIN_RECORDS
         out.append(100 * counts * safe / max(np.sum(level.source == source), 1))
     return out[0], out[1]
 
@@ -65,8 +65,8 @@ def common_values(level: Level, column: Column) -> np.ndarray:
     """Give the values that enough real records hold, the commonest first."""
     rows = (level.source == REAL) & ~np.isnan(column.values)
     values, index = np.unique(column.values[rows], return_inverse=True)
-    holders = _holders(index, level.record[rows], len(values))
-    return values[np.argsort(-holders, kind="stable")][: np.sum(holders >= FEWEST)]
+    held = holders(index, level.record[rows], len(values))
+    return values[np.argsort(-held, kind="stable")][: np.sum(held >= MIN_RECORDS)]
 
 
 def inner_range(level: Level, column: Column, tail: float) -> tuple[float, float] | None:
@@ -76,9 +76,9 @@ def inner_range(level: Level, column: Column, tail: float) -> tuple[float, float
     ends = []
     for ordered in (rows, rows[::-1]):
         arrivals = np.sort(np.unique(level.record[ordered], return_index=True)[1])
-        if len(arrivals) < FEWEST:
+        if len(arrivals) < MIN_RECORDS:
             return None
-        ends.append(float(column.values[ordered[max(arrivals[FEWEST - 1], int(tail * len(rows)))]]))
+        ends.append(float(column.values[ordered[max(arrivals[MIN_RECORDS - 1], int(tail * len(rows)))]]))
     return (ends[0], ends[1]) if ends[0] < ends[1] else None
 
 
@@ -106,7 +106,3 @@ def label(column: Column, value: float) -> str:
         return str(python_value(column, value))
     except OverflowError:  # A round edge may lie outside Python's calendar.
         return ""
-
-
-def _holders(index: np.ndarray, record: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(np.unique(record * size + index) % max(size, 1), minlength=size)

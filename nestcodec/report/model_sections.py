@@ -1,19 +1,22 @@
 """The parts of the page that describe a fitted model."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from matplotlib.ticker import MaxNLocator
 
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import REAL
 from nestcodec.evaluation.levels import Column, Level, read_levels
-from nestcodec.evaluation.result import FEWEST
 from nestcodec.report import plots
 from nestcodec.report.disclosure import common_values, inner_range, label, python_value
 from nestcodec.report.markup import element, figure, note, table
+
+if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
+    from nestcodec.model import Model
 
 _DRAWS = 5_000
 _ARMS = 6
@@ -21,13 +24,13 @@ _DRAWN_EDGES = 120
 _FINDINGS = 10
 
 
-def caution(model: Any) -> Iterator[str]:
+def caution(model: "Model") -> Iterator[str]:
     if any(finding.gross for finding in model.findings):
         text = "The data contradicts the causal graph, so the model's causal answers may be wrong. See Causal graph."
         yield element("p", text, "verdict poor")
 
 
-def description(model: Any) -> Iterator[str]:
+def description(model: "Model") -> Iterator[str]:
     yield element("h2", "Codec tree")
     yield element("pre", str(model.codec))
     history = model.history
@@ -50,7 +53,7 @@ def description(model: Any) -> Iterator[str]:
     yield table(["Severity", "Finding"], [("gross" if one.gross else "slight", str(one)) for one in findings])
 
 
-def response(model: Any, root: Level, treatment: str, outcome: str) -> Iterator[str]:
+def response(model: "Model", root: Level, treatment: str, outcome: str) -> Iterator[str]:
     """Show the mean outcome with the treatment set to each of a few values, on the same draws of noise."""
     level, cause = root.find(treatment, "treatment")
     if cause.view:
@@ -82,7 +85,7 @@ def _shown(level: Level, column: Column) -> np.ndarray:
     common = common_values(level, column)
     if not len(common):
         raise NestcodecError(
-            f"No value of {column.field!r} is held by {FEWEST} real records, so none can be shown. Choose another."
+            f"No value of {column.field!r} is held by {MIN_RECORDS} real records, so none can be shown. Choose another."
         )
     return common
 

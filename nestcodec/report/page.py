@@ -1,13 +1,16 @@
 """Write the page."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation import Evaluation
 from nestcodec.evaluation.comparison import compare, require
 from nestcodec.files import refuse_overwriting_inputs, replacing
 from nestcodec.files.atomic import PathLike
+
+if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
+    from nestcodec.model import Model
 
 
 def write_report(
@@ -16,7 +19,7 @@ def write_report(
     path: PathLike,
     holdout: Any = None,
     target: str | None = None,
-    model: Any = None,
+    model: "Model | None" = None,
     treatment: str | None = None,
     outcome: str | None = None,
 ) -> Evaluation:

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 
@@ -15,6 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from nestcodec.arrays import SECONDS_A_DAY
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.report.disclosure import Cells, cells_of, label, shares
 
@@ -79,7 +80,7 @@ def joint(level: Level, across: Column, up: Column) -> str:
     return _image(figure, f"Real and synthetic joint distribution of {across.name} and {up.name}")
 
 
-def training(epochs: Sequence[float], curves: dict[str, Sequence[float]]) -> str:
+def training(epochs: Sequence[float], curves: Mapping[str, Sequence[float]]) -> str:
     figure = Figure((5.4, 2.4))
     axes = figure.subplots()
     for (name, losses), colour in zip(curves.items(), (REAL_COLOUR, SYNTHETIC_COLOUR), strict=True):
@@ -165,7 +166,7 @@ def _mark_numbers(axis: Axis, column: Column, edges: np.ndarray) -> None:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=pa.types.is_integer(column.type)))
         return
     ticks = np.linspace(edges[0], edges[-1], 7)[1::2]
-    days = (edges[-1] - edges[0]) / 86_400
+    days = (edges[-1] - edges[0]) / SECONDS_A_DAY
     shown = 22 if pa.types.is_duration(column.type) else 4 if days > 3_000 else 10 if days > 6 else 19
     axis.set_ticks(ticks, [label(column, tick)[:shown].replace(" ", "\n", 1) for tick in ticks])
 

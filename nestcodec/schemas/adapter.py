@@ -10,14 +10,14 @@ import jax
 import numpy as np
 import pyarrow as pa
 
+from nestcodec.arrays import valid_rows
 from nestcodec.codecs import Codec
 from nestcodec.codecs.plan import DRAWN, Action, Gate, Order
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Tree
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError
+from nestcodec.names import Path, field_error, is_inside
 from nestcodec.schemas.paths import Steps
-from nestcodec.schemas.types import valid_rows
 
 ORDERED = 2**30  # sources from here up are options of orders; those below are factual rows
 NOWHERE = -1
@@ -64,7 +64,7 @@ class Ordering:
     exact: dict[Path, pa.Array] = field(default_factory=dict)  # each leaf's options, as the user gave them
 
     def fills(self, path: Path) -> bool:
-        return any(path[: len(prefix)] == prefix for prefix in self.filling or ())
+        return any(is_inside(path, prefix) for prefix in self.filling or ())
 
 
 @dataclass
@@ -128,7 +128,7 @@ class Adapter(ABC):
             yield Unseen(self.path, "a null", np.flatnonzero(~valid_rows(array)))
 
     def error(self, message: str) -> NestcodecError:
-        return NestcodecError(f"Field {dotted(self.path)!r}: {message}")
+        return field_error(self.path, message)
 
     def without_nulls(self, wishes: Sequence[Wish], ordering: Ordering) -> list[Wish]:
         """Refuse wishes for a null in a field that cannot be null, unless the null is there to be filled."""

@@ -1,7 +1,6 @@
 """Pads siblings to common shapes. Each distinct shape is compiled apart, which costs more than a little padding."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from nestcodec.codecs import OptionalCodec
 from nestcodec.codecs.match import Sizes
@@ -22,7 +21,7 @@ def made_alike(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
             optional = any(isinstance(fields[name], OptionalAdapter) for name in names)
             for name in names:
                 leaf = leaves[name]
-                fields[name] = in_place_of_bare(fields[name], replace(leaf, codec=replace(leaf.codec, padding=padding)))  # type: ignore[arg-type]
+                fields[name] = in_place_of_bare(fields[name], leaf.with_codec(padding=padding))
                 if optional and not isinstance(fields[name], OptionalAdapter):
                     fields[name] = OptionalAdapter(leaf.path, OptionalCodec(fields[name].codec, 1.0), fields[name])
     return fields

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nestcodec.arrays import is_list
+from nestcodec.arrays import is_list, is_quantity, is_text, stored
 from nestcodec.codecs import (
     CategoricalCodec,
     Codec,
@@ -23,10 +23,11 @@ from nestcodec.codecs import (
 )
 from nestcodec.codecs.fields import DecoderName, FieldsCodec
 from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
-from nestcodec.codecs_causal.graph import Path, dotted, members, nodes_and_edges
+from nestcodec.codecs_causal.graph import members, nodes_and_edges
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.names import Path, dotted, is_inside
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.types import MAX_FIELDS, field_paths, is_number, is_text, item_field, plain, stored
+from nestcodec.schemas.types import MAX_FIELDS, field_paths, item_field, plain, record_type
 
 KINDS: Mapping[str, Callable[[], Codec]] = {
     "number": NumericalCodec,
@@ -41,7 +42,7 @@ Overrides = Mapping[Any, Codec | str] | None
 def draft(schema: pa.Schema, graph: Any, others: Others, codecs: Overrides, decoder: DecoderName | None) -> Codec:
     """Build the tree. Fields that the graph leaves out are judged later, since they may be keys or free text."""
     check_limits(schema)
-    root = plain(pa.struct(schema))
+    root = record_type(schema)
     if graph is None and others is not None:
         raise NestcodecError("`others` places the fields that a graph leaves out, but there is no graph. Pass one.")
     roles = others if isinstance(others, Mapping) else {}
@@ -67,11 +68,11 @@ def check_limits(schema: pa.Schema) -> None:
 
 def without(schema: pa.Schema, paths: Iterable[Any]) -> pa.Schema:
     """Remove fields, at any depth."""
-    root = plain(pa.struct(schema))
+    root = record_type(schema)
     dropped = {find_field(path, root, "`drop`") for path in paths}
 
     def prune(kind: pa.DataType, path: Path) -> pa.DataType:
-        if not any(gone[: len(path)] == path for gone in dropped):
+        if not any(is_inside(gone, path) for gone in dropped):
             return kind
         kind = stored(kind)
         if is_list(kind):
@@ -137,7 +138,7 @@ def _split_graph(graph: Any, root: pa.DataType) -> dict[Path, CausalGraph]:
         if len(group) > 1:
             blocks[group[0][:-1]].append(tuple(path[-1] for path in group))
     for cause, effect in (pair for first, second in edges for pair in product(found[first], found[second])):
-        if cause != effect and (effect[: len(cause)] == cause or cause[: len(effect)] == effect):
+        if cause != effect and (is_inside(effect, cause) or is_inside(cause, effect)):
             raise NestcodecError(
                 f"The edge {dotted(cause)} -> {dotted(effect)} joins a field to a part of itself. Remove it."
             )
@@ -186,9 +187,9 @@ def _leaf(kind: pa.DataType, path: Path) -> Codec:
         return ConstantCodec()
     if pa.types.is_boolean(simple):
         return CategoricalCodec()
-    if is_text(simple) or (pa.types.is_dictionary(kind) and is_number(simple)):
+    if is_text(simple) or (pa.types.is_dictionary(kind) and is_quantity(simple)):
         return CategoricalCodec(provisional=True)
-    if is_number(simple):
+    if is_quantity(simple):
         return NumericalCodec(provisional=pa.types.is_integer(simple))
     raise NestcodecError(
         f"Field {dotted(path)!r} has the unsupported type {kind}. Convert it, or leave it out with "

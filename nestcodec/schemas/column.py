@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError
+from nestcodec.names import Path, field_error
 
 
 class Column(NamedTuple):
@@ -33,4 +33,4 @@ class Column(NamedTuple):
         return np.zeros(0, int) if self.sequence is None else np.flatnonzero(np.diff(self.sequence) == 0) + 1
 
     def error(self, message: str) -> NestcodecError:
-        return NestcodecError(f"Field {dotted(self.path)!r}: {message}")
+        return field_error(self.path, message)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.schemas.counting import MIN_RECORDS
+from nestcodec.arrays import ticks_a_day
+from nestcodec.counting import MIN_RECORDS
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_DAY = 86_400
 _MOST_DECIMALS = 8
 _EXACT = 2.0**46  # a pair of 32-bit floats holds whole numbers up to here, with room for sums
 _WRAPS = 2.0**62
@@ -31,7 +30,7 @@ def raw(array: pa.Array) -> np.ndarray:
 def limits(kind: pa.DataType) -> tuple[float, float]:
     """Give the least and greatest raw values of a type."""
     if pa.types.is_time(kind):
-        return 0, _DAY * _PER_SECOND[kind.unit] - 1
+        return 0, ticks_a_day(kind) - 1
     if pa.types.is_decimal(kind):
         most = min(
             10.0 ** (kind.precision - kind.scale) - 10.0**-kind.scale,
@@ -115,7 +114,7 @@ def _decimals(values: np.ndarray, kind: pa.DataType) -> int | None:
 def infer_grid(array: pa.Array, owner: np.ndarray, continuous: bool = False) -> Grid:
     """Find the grid of finite, non-null values. It rests on no fewer than MIN_RECORDS of the records in `owner`."""
     values, decimals = raw(array), 0
-    least_unit = _DAY * 1000 if pa.types.is_date64(array.type) else 1
+    least_unit = ticks_a_day(array.type) if pa.types.is_date64(array.type) else 1
     if len(np.unique(owner)) < MIN_RECORDS:
         return Grid(unit=least_unit)
     if values.dtype.kind == "f":

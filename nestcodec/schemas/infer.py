@@ -6,24 +6,24 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, list_parts
+from nestcodec.arrays import is_list, list_parts, stored, valid_rows
 from nestcodec.codecs import Codec, ConstantCodec, ListCodec, OptionalCodec, StructCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs_causal import CausalStructCodec
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.codecs_causal.struct import refuse_unplaced
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.names import Path, dotted
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.alike import made_alike
 from nestcodec.schemas.build import causal_structs, unplaced
 from nestcodec.schemas.column import Column
-from nestcodec.schemas.counting import MIN_RECORDS
 from nestcodec.schemas.infer_leaves import fit_leaf, fit_lengths, is_free_text
 from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.leaves import ConstantAdapter
 from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, bare, in_place_of_bare, too_long
 from nestcodec.schemas.relations import Leaf, find_links
-from nestcodec.schemas.types import Dictionaries, item_field, stored, valid_rows
+from nestcodec.schemas.types import Dictionaries, item_field
 
 
 def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries) -> StructAdapter:
@@ -42,10 +42,7 @@ def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dict
 
 
 def _needs_no_place(adapter: Adapter) -> bool:
-    adapter = bare(adapter)
-    if isinstance(adapter, ListAdapter):
-        return False
-    return isinstance(adapter, ConstantAdapter) or is_free_text(adapter)
+    return isinstance(bare(adapter), ConstantAdapter) or is_free_text(bare(adapter))
 
 
 @dataclass(frozen=True)
@@ -69,9 +66,9 @@ class _Inference:
             adapter = self.struct(codec, present)
         else:
             adapter = fit_leaf(codec, present, self.dictionaries)
-        return (
-            adapter if present is column else OptionalAdapter(column.path, OptionalCodec(adapter.codec, share), adapter)
-        )
+        if present is column:
+            return adapter
+        return OptionalAdapter(column.path, OptionalCodec(adapter.codec, share), adapter)
 
     def list(self, codec: ListCodec, column: Column, occupancy: float) -> ListAdapter:
         if not is_list(column.values.type):
@@ -115,23 +112,31 @@ class _Inference:
         if isinstance(codec, CausalStructCodec) and codec.unplaced:
             return StructAdapter(column.path, codec, fields)  # `infer` refuses it, together with any others
         # A plain struct's order is free, unless it orders causal structs.
-        free = isinstance(codec, StructCodec) and codec.order is None and not causal_structs(codec)
-        if free:
-            codec = replace(codec, order=sorted(codec.fields, key=lambda name: _rank(fields[name])))  # type: ignore[call-arg]
-        leaves = {
-            name: leaf for name in fields if (leaf := Leaf.of(bare(fields[name]), columns[name])) and name not in sinks
-        }
-        links = {}
-        for name, parent, adapter in find_links(leaves, codec.parents, reorder=free):
-            links[name], fields[name] = parent, in_place_of_bare(fields[name], adapter)
-        if free and links:
-            rank = {name: place for place, name in enumerate(codec.parents)}
-            before = nx.DiGraph({name: [] for name in rank})
-            before.add_edges_from((parent, name) for name, parent in links.items())
-            codec = replace(codec, order=list(nx.lexicographical_topological_sort(before, rank.get)))  # type: ignore[call-arg]
+        if isinstance(codec, StructCodec) and codec.order is None and not causal_structs(codec):
+            codec = replace(codec, order=sorted(codec.fields, key=lambda name: _rank(fields[name])))
+            fields, links = _linked(codec, fields, columns, reorder=True)
+            codec = replace(codec, order=_parents_first(list(codec.parents), links))
+        else:
+            fields, links = _linked(codec, fields, columns, reorder=False)
         fields = made_alike(fields)
         codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, links=links)
         return StructAdapter(column.path, codec, fields)
+
+
+def _linked(
+    codec: FieldsCodec, fields: dict[str, Adapter], columns: dict[str, Column], reorder: bool
+) -> tuple[dict[str, Adapter], dict[str, str]]:
+    """Give the fields with the rules that tie them to a sibling, and each one's sibling."""
+    leaves = {name: Leaf.of(bare(fields[name]), columns[name]) for name in fields if name not in codec.sinks}
+    found = list(find_links({name: leaf for name, leaf in leaves.items() if leaf}, codec.parents, reorder))
+    ruled = {name: in_place_of_bare(fields[name], adapter) for name, _, adapter in found}
+    return fields | ruled, {name: parent for name, parent, _ in found}
+
+
+def _parents_first(order: list[str], links: dict[str, str]) -> list[str]:
+    rank, before = {name: place for place, name in enumerate(order)}, nx.DiGraph({name: [] for name in order})
+    before.add_edges_from((parent, name) for name, parent in links.items())
+    return list(nx.lexicographical_topological_sort(before, rank.get))
 
 
 def _rank(adapter: Adapter) -> int:

@@ -7,19 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_quantity, is_text, stored
 from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec, ListCodec, NumericalCodec, text_codec
 from nestcodec.codecs.scale import Scale
+from nestcodec.counting import MIN_RECORDS, holders
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.characters import to_points
 from nestcodec.schemas.column import Column
-from nestcodec.schemas.counting import MIN_RECORDS, holders
 from nestcodec.schemas.grid import Grid, infer_grid, limits, raw
 from nestcodec.schemas.keys import infer_key_format, looks_like_key
 from nestcodec.schemas.labelled import SPECIAL_FLOATS, SpecialFloatAdapter, TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
 from nestcodec.schemas.marginals import infer_scale, infer_survival
 from nestcodec.schemas.nested import ListAdapter, too_long
-from nestcodec.schemas.types import Dictionaries, is_number, is_text, stored
+from nestcodec.schemas.types import Dictionaries
 
 MOST_CATEGORIES = 4095
 EVIDENCE = 20  # coincidences that a rule must rule out before it is believed
@@ -51,9 +52,9 @@ def fit_leaf(codec: Codec, column: Column, dictionaries: Dictionaries) -> Adapte
         return _fit_text(codec, column, dictionaries)
     if isinstance(codec, EitherCodec) and isinstance(codec.other, NumericalCodec):
         codec = codec.other
-    if isinstance(codec, NumericalCodec) and is_number(kind):
+    if isinstance(codec, NumericalCodec) and is_quantity(kind):
         return _fit_any_number(codec, column)
-    if type(codec).__module__.startswith("nestcodec.") or not (is_number(kind) or pa.types.is_boolean(kind)):
+    if type(codec).__module__.startswith("nestcodec.") or not (is_quantity(kind) or pa.types.is_boolean(kind)):
         raise column.error(f"a {type(codec).__name__} cannot model {column.declared.type}. Choose another codec.")
     return OwnCodecAdapter(column.path, codec, kind)
 
@@ -118,7 +119,7 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
     )
     budget = max(_CHARACTERS_A_PASS, 3 * len(column.values))
     share = 1.0 if column.is_cause else min(1.0, float(f"{budget / max(len(points), 1):.1g}"))
-    fitted = EitherCodec(frequent.codec, spelling, column.is_cause, "Text")  # type: ignore[arg-type]
+    fitted = EitherCodec(frequent.codec, spelling, column.is_cause, "Text")
     declared = stored(column.declared.type)
     variety = 2 ** (declared.index_type.bit_width - 2) if pa.types.is_dictionary(declared) else 2**62
     return TextAdapter(column.path, fitted, frequent, ListAdapter(column.path, spelling, alphabet), share, variety)

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_text, spans
+from nestcodec.counting import MIN_RECORDS, holders
 from nestcodec.schemas.characters import from_points, to_points
-from nestcodec.schemas.counting import MIN_RECORDS, holders
 from nestcodec.schemas.grid import limits, raw
-from nestcodec.schemas.types import is_text, spans
 
 _KEY_NAME = re.compile(r"(?i:(^|[^a-z])(id|key|pk|sk|uuid|guid|index|serial|no|nr)$)|[a-z]I[dD]$")
 _SYMBOL_SETS = [string.digits, "abcdef", "ABCDEF", string.ascii_lowercase[6:], string.ascii_uppercase[6:]]

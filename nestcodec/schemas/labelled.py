@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import make_lists, valid_rows
 from nestcodec.codecs import EitherCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
@@ -16,7 +17,6 @@ from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.leaves import CategoryAdapter, NumberAdapter
 from nestcodec.schemas.nested import ListAdapter
-from nestcodec.schemas.types import make_lists, valid_rows
 
 SPECIAL_FLOATS = np.array([np.nan, np.inf, -np.inf])
 

@@ -2,31 +2,36 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.arrays import is_text, make_struct, valid_rows
 from nestcodec.codecs import CategoricalCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.scale import FAR, Scale
 from nestcodec.codecs.values import Code, Number, Tree
-from nestcodec.codecs_causal.graph import dotted
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import suggestion, warn
+from nestcodec.names import dotted
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
-from nestcodec.schemas.counting import MIN_RECORDS
 from nestcodec.schemas.grid import Grid, raw
 from nestcodec.schemas.keys import KeyFormat
-from nestcodec.schemas.types import is_text, make_struct, valid_rows
 
 
 @dataclass(frozen=True, eq=False)
 class LeafAdapter(Adapter):
     type: pa.DataType
+
+    def with_codec(self, **changes: Any) -> Self:
+        codec: Any = self.codec
+        return replace(self, codec=replace(codec, **changes))
 
     @abstractmethod
     def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array: ...
@@ -68,7 +73,7 @@ class NumberAdapter(LeafAdapter):
 
     @property
     def scale(self) -> Scale:
-        return self.codec.scale  # type: ignore[return-value]
+        return cast(Scale, self.codec.scale)
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Number:
         first, last = self.scale.span

@@ -3,22 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import list_parts
+from nestcodec.arrays import list_parts, make_lists, positions, spans, valid_rows
 from nestcodec.codecs import ListCodec, OptionalCodec
 from nestcodec.codecs.fields import FieldsCodec
-from nestcodec.codecs.lists import ListOrders
-from nestcodec.codecs.plan import Action
+from nestcodec.codecs.plan import Action, ListOrders
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Nullable, Ragged, Tree, map_rows
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError
+from nestcodec.names import Path, dotted
 from nestcodec.schemas.adapter import NOWHERE, Adapter, Ordering, Rendering, Unseen, Wish, blank_gate, fix
 from nestcodec.schemas.paths import Span
-from nestcodec.schemas.types import make_lists, spans, valid_rows
 
 WEIGHTED = (Action.GIVEN, Action.BETWEEN)
 
@@ -124,7 +123,7 @@ class ListAdapter(Adapter):
             elif wish.steps:
                 counts = np.maximum(counts, (self._span(wish).stop or 0) + 1)
         owner = np.repeat(np.arange(rows), counts)
-        position, gate, inside = spans(np.zeros(rows, np.int64), counts), blank_gate(counts.sum()), []
+        position, gate, inside = positions(counts), blank_gate(counts.sum()), []
         for wish in wishes:
             wish = wish._replace(rows=wish.rows[owner])
             if wish.has_value:
@@ -148,7 +147,7 @@ class ListAdapter(Adapter):
         return ListOrders(Ragged((np.cumsum(counts) - counts).astype(np.int32), counts.astype(np.int32), items))
 
     def _span(self, wish: Wish) -> Span:
-        span: Span = wish.steps[0]  # type: ignore[assignment]
+        span = cast(Span, wish.steps[0])
         if span.start >= self.codec.cap:
             raise self.error(f"its lists hold at most {self.codec.cap:,} items, so there is no position {span.start}.")
         return span

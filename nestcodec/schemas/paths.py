@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nestcodec.arrays import is_list
-from nestcodec.codecs_causal.graph import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.names import Path, dotted, field_error
 from nestcodec.schemas.types import field_paths
 
 
@@ -30,6 +30,9 @@ class Target(NamedTuple):
     @property
     def path(self) -> Path:
         return names(self.steps)
+
+    def error(self, message: str) -> NestcodecError:
+        return field_error(self.path, message)
 
     def items(self) -> "Target":
         """Go on through any lists, to every item."""

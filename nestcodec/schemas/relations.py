@@ -11,23 +11,24 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
+from nestcodec.arrays import valid_rows
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.match import ANY, Match
+from nestcodec.counting import MIN_RECORDS, holders
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.column import Column
-from nestcodec.schemas.counting import MIN_RECORDS, holders
 from nestcodec.schemas.infer_leaves import EVIDENCE, fit_number
 from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, NumberAdapter
 from nestcodec.schemas.marginals import MOST_ATOMS, infer_scale
-from nestcodec.schemas.types import valid_rows
 
 _SCREENING_BUDGET = 2e8  # comparisons
 _MOST_TRIES = 3  # screened candidates checked in full, for each field and kind of rule
+Linkable = NumberAdapter | CategoryAdapter | TextAdapter
 
 
 class Leaf(NamedTuple):
-    adapter: NumberAdapter | CategoryAdapter | TextAdapter
+    adapter: Linkable
     column: Column
     levels: np.ndarray
 
@@ -119,7 +120,7 @@ def _function(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
     return (distinct, which, table) if by_chance * len(keys) > EVIDENCE + 4 * np.count_nonzero(np.diff(table)) else None
 
 
-def _with_classes(leaf: Leaf) -> tuple[Adapter, np.ndarray] | None:
+def _with_classes(leaf: Leaf) -> tuple[Linkable, np.ndarray] | None:
     """Give an adapter whose codec has a class for each frequent value, and the level of each class."""
     adapter = leaf.adapter
     if not isinstance(adapter, NumberAdapter):
@@ -129,11 +130,11 @@ def _with_classes(leaf: Leaf) -> tuple[Adapter, np.ndarray] | None:
     return (adapter, np.asarray(adapter.scale.atoms)) if np.sum(adapter.scale.shares) > 0.95 else None
 
 
-def _matched(adapter: Adapter, match: Match, remark: str) -> Adapter:
-    if isinstance(adapter, TextAdapter):
-        frequent = _matched(adapter.frequent, match, remark)
-        return replace(adapter, frequent=frequent, codec=replace(adapter.codec, labels=frequent.codec))  # type: ignore[arg-type]
-    return replace(adapter, codec=replace(adapter.codec, match=match, note=f"{adapter.codec.note}, {remark}"))  # type: ignore[type-var, attr-defined]
+def _matched(adapter: Linkable, match: Match, remark: str) -> Adapter:
+    if not isinstance(adapter, TextAdapter):
+        return adapter.with_codec(match=match, note=f"{adapter.codec.note}, {remark}")
+    frequent = adapter.frequent.with_codec(match=match, note=f"{adapter.frequent.codec.note}, {remark}")
+    return replace(adapter, frequent=frequent, codec=replace(adapter.codec, labels=frequent.codec))
 
 
 def _lookup(keys: np.ndarray, groups: np.ndarray, is_class: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -196,14 +197,12 @@ def _bounded(child: Leaf, parent: Leaf) -> Adapter | None:
     by_chance = np.mean(side * (values - np.roll(limits, len(limits) // 2)) < 0) if side and len(gaps) else 0
     if by_chance * len(np.unique(owner)) < EVIDENCE or by_chance < 0.005:
         return None
-    codec = replace(
-        adapter.codec, side=side, note=f"{adapter.codec.note}, never {'below' if side > 0 else 'above'} {parent.name}"
-    )
-    if codec.steps is None and _spread(gaps) < _spread(values) / 2:
-        steps = infer_scale(gaps, owner, bool(codec.whole))
-        return replace(adapter, codec=replace(codec, steps=steps, steps_from="sibling", echo_share=0.0))
+    note = f"{adapter.codec.note}, never {'below' if side > 0 else 'above'} {parent.name}"
+    if adapter.codec.steps is None and _spread(gaps) < _spread(values) / 2:
+        steps = infer_scale(gaps, owner, bool(adapter.codec.whole))
+        return adapter.with_codec(side=side, note=note, steps=steps, steps_from="sibling", echo_share=0.0)
     ties = float(np.mean(gaps == 0))
-    return replace(adapter, codec=replace(codec, echo_share=round(ties, 3) if ties > 0.02 else 0.0))
+    return adapter.with_codec(side=side, note=note, echo_share=round(ties, 3) if ties > 0.02 else 0.0)
 
 
 def _spread(values: np.ndarray) -> float:

@@ -6,9 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_list, list_parts, offsets_of
-from nestcodec.codecs_causal.graph import Path, dotted
+from nestcodec.arrays import (
+    decoded_type,
+    is_bytes,
+    is_list,
+    is_string,
+    list_parts,
+    make_lists,
+    make_struct,
+    spans,
+    stored,
+    valid_rows,
+)
 from nestcodec.errors import NestcodecError
+from nestcodec.names import Path, dotted
 
 MAX_DEPTH = 16
 MAX_FIELDS = 5_000
@@ -16,40 +27,21 @@ Dictionaries = Mapping[Path, pa.Array]
 _is = pa.types
 
 
-def is_text(kind: pa.DataType) -> bool:
-    """Whether a plain type holds strings or bytes."""
-    return _is.is_large_string(kind) or _is.is_large_binary(kind)
-
-
-def is_number(kind: pa.DataType) -> bool:
-    temporal = _is.is_temporal(kind) and not _is.is_interval(kind)
-    return _is.is_integer(kind) or _is.is_floating(kind) or _is.is_decimal(kind) or temporal
-
-
-def stored(kind: pa.DataType) -> pa.DataType:
-    """Look through extension types and run-end encoding."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return stored(kind.storage_type)
-    return stored(kind.value_type) if _is.is_run_end_encoded(kind) else kind
-
-
 def item_field(kind: pa.DataType) -> pa.Field:
     return kind.field(0)
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    kind = stored(kind)
-    if _is.is_dictionary(kind):
-        return plain(kind.value_type)
+    kind = decoded_type(kind)
     if _is.is_struct(kind):
         return pa.struct([(field.name, plain(field.type)) for field in kind])
     if is_list(kind):
         return pa.large_list(plain(item_field(kind).type))
-    if _is.is_string(kind) or _is.is_string_view(kind):
-        return pa.large_string()
-    if _is.is_binary(kind) or _is.is_binary_view(kind) or _is.is_fixed_size_binary(kind):
-        return pa.large_binary()
-    return kind
+    return pa.large_string() if is_string(kind) else pa.large_binary() if is_bytes(kind) else kind
+
+
+def record_type(schema: pa.Schema) -> pa.DataType:
+    return plain(pa.struct(schema))
 
 
 def field_paths(kind: pa.DataType, path: Path = (), depth: int = 0) -> Iterator[tuple[Path, pa.DataType]]:
@@ -65,25 +57,6 @@ def field_paths(kind: pa.DataType, path: Path = (), depth: int = 0) -> Iterator[
         for field in kind:
             yield (*path, field.name), field.type
             yield from field_paths(field.type, (*path, field.name), depth + 1)
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Give the numbers in each range from `starts` to `starts + lengths`, one range after another."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-
-
-def valid_rows(array: pa.Array) -> np.ndarray:
-    return array.is_valid().to_numpy(zero_copy_only=False)
-
-
-def make_lists(lengths: np.ndarray, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
-    return pa.LargeListArray.from_arrays(offsets_of(lengths), items, mask=nulls)
-
-
-def make_struct(kind: pa.DataType, columns: list[pa.Array], rows: int, nulls: pa.Array | None = None) -> pa.Array:
-    if not columns:
-        return pa.repeat(pa.scalar({}, kind), rows).take(pa.array(np.arange(rows), mask=nulls and np.asarray(nulls)))
-    return pa.StructArray.from_arrays(columns, fields=list(kind), mask=nulls)
 
 
 def simplify(
@@ -179,7 +152,7 @@ def _without_repeated_keys(lengths: np.ndarray, entries: pa.Array) -> tuple[np.n
 
 def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: Callable[..., None] | None = None) -> pa.Array:
     """Give a table's rows as one array of the plain struct type of `schema`."""
-    kind = plain(pa.struct(schema))
+    kind = record_type(schema)
     batches = [batch for batch in table.to_batches() if batch.num_rows]
     parts = [simplify(batch.to_struct_array(), kind, (), on_dictionary) for batch in batches]
     return parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], kind), *parts])

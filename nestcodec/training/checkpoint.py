@@ -47,6 +47,5 @@ class Checkpoint:
         if notes["fingerprint"] != fingerprint:
             raise self._refusal("is from a fit with other data, settings or seed")
         tensors = safetensors.numpy.load_file(self.path)
-        return jax.tree.unflatten(
-            jax.tree.structure(like), [tensors[str(number)] for number in range(len(tensors))]
-        ), notes
+        leaves = [tensors[str(number)] for number in range(len(tensors))]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), notes

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import is_list, list_parts
-from nestcodec.codecs_causal.graph import Path as FieldPath
+from nestcodec.arrays import is_list, is_quantity, is_text, list_parts, valid_rows
 from nestcodec.errors import NestcodecError
+from nestcodec.names import Path as FieldPath
 from nestcodec.schemas.grid import raw
-from nestcodec.schemas.types import as_records, is_number, is_text, valid_rows
+from nestcodec.schemas.types import as_records
 from nestcodec.streams import tables
 from nestcodec.training.processes import gathered
 
@@ -78,7 +78,7 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
         sample = shards[0]()
         if validation is None:
             held, read_first = np.zeros(len(sample), bool), shards[0]
-            held[rng.permutation(len(sample))[: held_out_size(len(sample))]] = True
+            held[rng.permutation(len(sample))[: _held_out_size(len(sample))]] = True
             checks = sample.filter(held)
             shards[0], own = lambda: read_first().filter(~held), own - len(checks)
         else:
@@ -92,7 +92,14 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
         yield Corpus(sample, shards, checks, own, total, dictionaries)
 
 
-def held_out_size(records: int) -> int:
+def resampled(records: pa.Array, rng: np.random.Generator) -> Corpus:
+    """Draw the records with replacement, and hold out some that were not drawn."""
+    drawn = rng.integers(len(records), size=len(records))
+    left_out = rng.permutation(np.setdiff1d(np.arange(len(records)), drawn))[: _held_out_size(len(drawn))]
+    return Corpus(records, [lambda: records.take(drawn)], records.take(left_out) or records, len(drawn), len(drawn), {})
+
+
+def _held_out_size(records: int) -> int:
     """A tenth of small data; of more, a thousand records or a fiftieth, which is enough to compare two checks."""
     return max(min(round(records / 10), 1000), records // 50, 2)
 
@@ -116,16 +123,12 @@ def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Gener
                 options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
                 writers = [stack.enter_context(pa.ipc.new_stream(file, schema, options=options)) for file in files]
             shard = rng.integers(len(files), size=len(part))
-            dealt, ends = (
-                part.take(np.argsort(shard, kind="stable")),
-                np.cumsum(np.bincount(shard, minlength=len(files))),
-            )
+            dealt = part.take(np.argsort(shard, kind="stable"))
+            ends = np.cumsum(np.bincount(shard, minlength=len(files)))
             for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
                 writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
-            extremes, count = (
-                _extremes(pa.concat_arrays([extremes, dealt[ends[_SAMPLED_SHARDS - 1] :]])),
-                count + len(part),
-            )
+            extremes = _extremes(pa.concat_arrays([extremes, dealt[ends[_SAMPLED_SHARDS - 1] :]]))
+            count += len(part)
     return count, extremes
 
 
@@ -152,7 +155,7 @@ def _extreme_rows(array: pa.Array) -> Iterator[int | np.integer]:
         yield from np.searchsorted(np.cumsum(lengths), np.fromiter(_extreme_rows(items), int), side="right")
     elif is_text(array.type):
         yield int(pc.binary_length(array).to_numpy().argmax())
-    elif is_number(array.type):
+    elif is_quantity(array.type):
         values = raw(array)
         finite = np.isfinite(values)
         values = np.where(finite, values, values[finite.argmax()])

@@ -1,7 +1,6 @@
 """`fit`: from any table to a model."""
 
 import numbers
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,9 @@ from nestcodec.arguments import fresh_seed
 from nestcodec.codecs import Codec
 from nestcodec.codecs.fields import DecoderName
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.evaluation.graph_check import Finding, check_graph
 from nestcodec.files import as_dataset, as_table
-from nestcodec.files.atomic import check_destination
-from nestcodec.graph_check import Finding, check_graph
+from nestcodec.files.atomic import PathLike, check_destination
 from nestcodec.model import Model
 from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
 from nestcodec.schemas.infer import infer
@@ -41,7 +40,7 @@ def fit(
     validation: Any = None,
     max_epochs: float | None = None,
     max_seconds: float | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: PathLike | None = None,
     progress: bool | None = None,
 ) -> Model:
     """Fit a model. Nothing has to be tuned.

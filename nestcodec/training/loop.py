@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from nestcodec.batches import Batch
 from nestcodec.codecs.protocol import Params
+from nestcodec.codecs.values import Array
 from nestcodec.errors import NestcodecError
 from nestcodec.history import History
 from nestcodec.network import initial_params
@@ -73,7 +74,8 @@ class Training:
     def _advance(self, batches: Iterator[tuple[Position, Batch]], bar: tqdm) -> float:
         """Train up to the next check, and give the mean training loss."""
         stop = min(self.step + self.schedule.between_checks, self.schedule.last)
-        nats, seen = [], 0.0
+        nats: list[Array] = []
+        seen = 0.0
         while self.step < stop and self.time_spent < 1:
             turn = next_turn(self.step)
             steps = range(self.step + 1, min(self.step + self.stepper.depth, turn, stop) + 1)

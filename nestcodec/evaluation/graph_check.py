@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from nestcodec.evaluation import views
 from nestcodec.evaluation.independence import Conditioned, Variable, variable
-from nestcodec.evaluation.levels import Column, Level, Path, read_levels, subsample
+from nestcodec.evaluation.levels import Column, Level, read_levels, subsample
+from nestcodec.names import Path, is_inside
 
 Parents = Mapping[Path, Mapping[str, Collection[str]]]
 
@@ -115,12 +116,12 @@ class _Struct:
     """The fields of one struct, and all that reaches it, on a sample of the rows in which it is not null."""
 
     def __init__(self, root: Level, path: Path, parents: Parents, cells: int, rng: np.random.Generator) -> None:
-        level = [level for level in root.walk() if path[: len(level.path)] == level.path][-1]
+        level = [level for level in root.walk() if is_inside(path, level.path)][-1]
         own = [column for column in views.described(level, _SUMMARIES) if _field_of(column, path) in parents[path]]
         context = _reaching(level, path, parents)
         present = np.ones(len(level), bool)
         for column in level.columns:
-            if column.view == "present" and path[: len(column.path)] == column.path:
+            if column.view == "present" and is_inside(path, column.path):
                 present &= column.values == 1
         count = np.clip(cells // max(len(own) + len(context), 1), 1_000, _ROWS)
         rows = rng.permutation(np.flatnonzero(present))[:count]
@@ -187,7 +188,7 @@ def _p_value(z: float) -> float:
 
 def _field_of(column: Column, path: Path) -> str | None:
     """Name the field of the struct at `path` that holds this column, if one does."""
-    return column.path[len(path)] if column.path[: len(path)] == path and len(column.path) > len(path) else None
+    return column.path[len(path)] if is_inside(column.path, path) and column.path != path else None
 
 
 def _reaching(level: Level, path: Path, parents: Parents) -> list[Column]:

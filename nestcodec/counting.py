@@ -1,4 +1,4 @@
-"""Counts records, not list items, so that nothing which few records hold is ever stored."""
+"""Counts records, not list items, so that nothing which few records hold is ever stored or shown."""
 
 import numpy as np
 

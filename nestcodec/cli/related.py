@@ -1,6 +1,5 @@
-"""Commands on tables alone: joining and splitting related tables, and judging synthetic ones."""
+"""Commands that join and split related tables."""
 
-import json
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -9,11 +8,9 @@ import click
 
 import nestcodec as nc
 from nestcodec.cli import options
-from nestcodec.cli.options import FILE, INPUT
+from nestcodec.cli.options import INPUT
+from nestcodec.cli.transfer import check_output
 from nestcodec.errors import NestcodecError, suggestion
-
-_holdout_option = click.option("--holdout", type=INPUT, help="Real records that the model never saw, as a yardstick.")
-_target_option = click.option("--target", help="A field to predict, to measure the synthetic records' utility.")
 
 
 def _table_name(path: Path) -> str:
@@ -54,7 +51,7 @@ def nest(
         nestcodec nest users.csv --key id --child orders.csv user_id --child lines.csv order_id \\
             --under lines=orders.id -o users.parquet
     """
-    options.check_output(output, parent, *(path for path, _ in children))
+    check_output(output, parent, *(path for path, _ in children))
     files = {_table_name(path): (path, foreign_key) for path, foreign_key in children}
     if len(files) < len(children):
         raise NestcodecError("Two child files have the same name. Rename one.")
@@ -106,62 +103,10 @@ def unnest(records: Path, output: Path, suffix: str, reading: dict[str, Any]) ->
             raise NestcodecError(
                 f"{file} exists already, and may be a real table. Remove it, or choose another folder."
             )
-        options.check_output(file, records, schema=table.schema)
+        check_output(file, records, schema=table.schema)
     for file, table in files.items():
         nc.write(table, file)
         click.echo(file)
 
 
-@click.command()
-@click.argument("real", type=INPUT)
-@click.argument("synthetic", type=INPUT)
-@_holdout_option
-@_target_option
-@options.json_option
-@options.reading_options
-def evaluate(
-    real: Path, synthetic: Path, holdout: Path | None, target: str | None, as_json: bool, reading: dict[str, Any]
-) -> None:
-    """Print how faithful, useful and original synthetic records are. Needs the extra `report`.
-
-    \b
-        nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
-    """
-    first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
-    result = nc.evaluate(first, second, third, target)
-    click.echo(json.dumps(result.scores()) if as_json else result)
-
-
-@click.command()
-@click.argument("real", type=INPUT)
-@click.argument("synthetic", type=INPUT)
-@options.output_option("The HTML file to write.")
-@_holdout_option
-@_target_option
-@click.option("--model", "model_file", type=FILE, help="Add the model's tree, training curve and graph.")
-@click.option("--treatment", help="With --model and --outcome, add response curves.")
-@click.option("--outcome", help="The field whose response to plot.")
-@options.reading_options
-def report(
-    real: Path,
-    synthetic: Path,
-    output: Path,
-    holdout: Path | None,
-    model_file: Path | None,
-    reading: dict[str, Any],
-    **fields: Any,
-) -> None:
-    """Write one self-contained page that compares synthetic records with real ones. Needs the extra `report`.
-
-    \b
-        nestcodec report train.csv synthetic.csv --holdout test.csv --model people.model -o report.html
-    """
-    from nestcodec.files import refuse_overwriting_inputs
-    from nestcodec.report import write_report
-
-    refuse_overwriting_inputs(output, [real, synthetic, holdout, model_file])
-    first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
-    click.echo(write_report(first, second, output, third, model=model_file and nc.load(model_file), **fields).verdict)
-
-
-COMMANDS = (nest, unnest, evaluate, report)
+COMMANDS = (nest, unnest)

@@ -1,0 +1,20 @@
+"""How a field is named, in code and in messages."""
+
+from collections.abc import Iterable
+
+from nestcodec.errors import NestcodecError
+
+Path = tuple[str, ...]
+
+
+def dotted(path: Iterable[str]) -> str:
+    """Spell a path as users write it. A name that holds a dot or a bracket goes in backticks."""
+    return ".".join(f"`{name}`" if set(name) & set(".[") or not name else name for name in path)
+
+
+def is_inside(part: Path, whole: Path) -> bool:
+    return part[: len(whole)] == whole
+
+
+def field_error(path: Path, message: str) -> NestcodecError:
+    return NestcodecError(f"Field {dotted(path)!r}: {message}")
