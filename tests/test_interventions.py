@@ -121,6 +121,18 @@ def test_extrapolation_warns(clinic_model):
         assert np.isfinite(visits(clinic_model.sample(50, {"age": 200}), "score")).all()
 
 
+def test_a_shift_warns_outside_the_training_range_and_is_refused_outside_the_type():
+    doses = (np.arange(1000) % 100 + 10).astype(np.uint8)
+    data = pa.table({"dose": doses, "response": doses + np.random.default_rng(0).normal(size=1000)})
+    model = nc.fit(data, [("dose", "response")], seed=0, max_epochs=1)
+    assert model.counterfactual(data, {"dose": nc.Shift(2)})["dose"].to_pylist() == (doses + 2).tolist()
+    with pytest.warns(nc.NestcodecWarning, match="'dose': the Shift takes 40% of its values outside .* 10 to 109"):
+        model.counterfactual(data, {"dose": nc.Shift(40)})
+    for delta in (-11, 147):
+        with pytest.raises(nc.NestcodecError, match=r"'dose'.*uint8 cannot hold"):
+            model.counterfactual(data, {"dose": nc.Shift(delta)})
+
+
 def wards(n, dose=None, seed=0):
     """A causal struct in a causal struct in a list, with a confounder at each level."""
     rng = np.random.default_rng(seed)

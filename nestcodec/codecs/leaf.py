@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.noise import Noise, pick
-from nestcodec.codecs.plan import DRAWN, Action, Draw, Plan, Report, is_action
+from nestcodec.codecs.plan import DRAWN, SHIFTED, Action, Draw, Plan, Report, is_action
 from nestcodec.codecs.protocol import Codec, Params, Socket, total_loss
 from nestcodec.codecs.values import Anchors, Array, Tree, count_rows, is_scalar, select
 
@@ -74,7 +74,7 @@ class LeafCodec(Codec):
             x, source, report = self._obey(params, noise.fold(2), x, d, plan)
         if factual is not None:
             same = factual.known & _equal(x, factual.value)
-            source = jnp.where(same & (source == DRAWN), factual.source, source)
+            source = jnp.where(same & (source < 0), factual.source, source)
             report = report._replace(changed=~same)
         embedding, _ = self.encode(params, x._replace(anchors=anchors) if is_scalar(x) else x)
         return Draw(x, source if plan.copies else None, embedding, report)
@@ -89,7 +89,7 @@ class LeafCodec(Codec):
 
         if Action.SHIFT in actions:
             shifted = is_action(order.action, Action.SHIFT)
-            x = select(shifted, self.shift(x, option(0)), x)
+            x, source = select(shifted, self.shift(x, option(0)), x), jnp.where(shifted, SHIFTED, source)
         if Action.SET in actions:
             fixed = is_action(order.action, Action.SET)
             x, source = select(fixed, option(0), x), jnp.where(fixed, order.source, source)

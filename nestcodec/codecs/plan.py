@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from nestcodec.codecs.values import Anchor, Array, Ragged, Tree, is_scalar, take
 
 DRAWN = -1  # the source of a value that was copied from nowhere
+SHIFTED = -2  # the same, after a shift
 
 
 class Action(enum.IntEnum):
@@ -123,7 +124,7 @@ class Report(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """A sampler's answer. `source` mirrors `value`, and names the host's exact copy of each leaf, or is DRAWN."""
+    """A sampler's answer. `source` mirrors `value`, and names the host's exact copy of each leaf, or is negative."""
 
     value: Tree
     source: Tree

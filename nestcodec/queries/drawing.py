@@ -21,9 +21,11 @@ from nestcodec.network import Network, Request
 from nestcodec.queries.sizing import ROOM
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Ordering, Rendering
+from nestcodec.schemas.leaves import NumberAdapter
 from nestcodec.schemas.nested import ListAdapter, StructAdapter
 
 _CALLS_AT_ONCE = 2
+_STRAYS = 0.05  # the share of shifted values that may leave the training range without a warning
 _MOST_ROOM = 4**5
 _LEAST_USE = 16  # a batch is made roomier, which compiles again, once only one row in this many would be used
 
@@ -142,6 +144,9 @@ class Drawer:
         if capped:
             caps = {dotted(a.path): a.codec.cap for a in self.root.walk() if isinstance(a, ListAdapter)}
             warn(f"{capped:,} records have a list that reached its cap and was stopped there. The caps are {caps}.")
+        for number in (adapter for adapter in self.root.walk() if isinstance(adapter, NumberAdapter)):
+            if (share := rendering.shifted_outside[number.path] / (rendering.shifted[number.path] or 1)) > _STRAYS:
+                number.warn_of_extrapolation(f"the Shift takes {share:.0%} of its values")
 
 
 def numbered(start: int, stop: int, step: int = 2**16) -> Iterator[Job]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nestcodec.arrays import valid_rows
 from nestcodec.codecs import Codec
-from nestcodec.codecs.plan import DRAWN, Action, Gate, Order
+from nestcodec.codecs.plan import Action, Gate, Order
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Tree
 from nestcodec.errors import NestcodecError
@@ -76,6 +76,8 @@ class Rendering:
     shards: int = 1
     exact: Mapping[Path, pa.Array] = field(default_factory=dict)
     issued: Counter[Path] = field(default_factory=Counter)
+    shifted: Counter[Path] = field(default_factory=Counter)
+    shifted_outside: Counter[Path] = field(default_factory=Counter)  # of the training range
 
     def serials(self, path: Path, count: int) -> np.ndarray:
         """Give numbers that this field has not had before, in this shard or any other."""
@@ -162,7 +164,7 @@ def gather(drawn: pa.Array, source: Tree, copies: tuple[pa.Array | None, pa.Arra
     rows = np.arange(len(drawn))
     if source is not None:
         copied = np.where(source >= ORDERED, source - ORDERED + len(factual), source)
-        rows = np.where((source == DRAWN) | (copied >= len(factual) + len(exact)), rows, len(drawn) + copied)
+        rows = np.where((source < 0) | (copied >= len(factual) + len(exact)), rows, len(drawn) + copied)
     return pa.concat_arrays([drawn, factual, exact]).take(pa.array(rows, mask=nulls))
 
 

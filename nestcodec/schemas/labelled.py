@@ -83,6 +83,10 @@ class SpecialFloatAdapter(Adapter):
 
     finite: NumberAdapter
 
+    @property
+    def parts(self) -> Sequence[Adapter]:
+        return (self.finite,)
+
     def _label(self, array: pa.Array) -> Code:
         values = raw(array)
         return Code((np.isnan(values) + 2 * (values == np.inf) + 3 * (values == -np.inf)).astype(np.int32))
@@ -94,7 +98,8 @@ class SpecialFloatAdapter(Adapter):
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
     ) -> pa.Array:
-        numbers = self.finite.decode(value.other.value, source and source.other.value, factual, rendering)
+        unused = ~value.other.present if nulls is None else ~value.other.present | nulls
+        numbers = self.finite.decode(value.other.value, source and source.other.value, factual, rendering, unused)
         specials = pa.array(SPECIAL_FLOATS.astype(f"float{numbers.type.bit_width}"))
         rows = np.where(value.label.number == RARE, len(specials) + np.arange(len(numbers)), value.label.number - 1)
         return pa.concat_arrays([specials, numbers]).take(pa.array(rows, mask=nulls))

@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 from nestcodec.arrays import is_text, make_struct, valid_rows
 from nestcodec.codecs import CategoricalCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
-from nestcodec.codecs.plan import Action
+from nestcodec.codecs.plan import SHIFTED, Action
 from nestcodec.codecs.scale import FAR, Scale
 from nestcodec.codecs.values import Code, Number, Tree
 from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import suggestion, warn
 from nestcodec.names import dotted
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
-from nestcodec.schemas.grid import Grid, raw
+from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.keys import KeyFormat
 
 
@@ -39,6 +39,9 @@ class LeafAdapter(Adapter):
     def check(self, values: pa.Array, action: Action) -> None:
         """Refuse or warn of values that a user sets or gives."""
 
+    def check_shifted(self, value: Tree, rows: np.ndarray, rendering: Rendering) -> None:
+        """Refuse, or count into `rendering`, what a shift has made of the values in these rows."""
+
     def amounts(self, wish: Wish) -> Tree:
         """Encode a shift, or the two ends of a range."""
         raise self.error("only numbers, dates and times take a Shift or a Range. Give a value, or a set of values.")
@@ -46,6 +49,8 @@ class LeafAdapter(Adapter):
     def decode(
         self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
     ) -> pa.Array:
+        if source is not None and (shifted := source == SHIFTED).any():
+            self.check_shifted(value, shifted if nulls is None else shifted & ~nulls, rendering)
         return gather(self.to_arrow(value, rendering), source, (factual, rendering.exact.get(self.path)), nulls)
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
@@ -109,20 +114,35 @@ class NumberAdapter(LeafAdapter):
         hit = np.abs(numbers - drawn[nearest]) <= 2.0**-44 * np.abs(numbers)
         return pa.concat_arrays([exact, array]).take(np.where(hit, nearest, len(exact) + np.arange(len(array))))
 
+    @property
+    def _range(self) -> np.ndarray:
+        return np.array([max(self.scale.span[0], self.scale.low), min(self.scale.span[1], self.scale.high)])
+
+    def _is_outside(self, numbers: np.ndarray) -> np.ndarray:
+        return (numbers < self._range[0]) | (numbers > self._range[1])
+
+    def warn_of_extrapolation(self, subject: str) -> None:
+        low, high = self.grid.to_arrow(np.trunc(self._range) if self.grid.whole else self._range, self.type)
+        if pa.types.is_floating(self.type):
+            low, high = (f"{end.as_py():.4g}" for end in (low, high))
+        warn(
+            f"Field {dotted(self.path)!r}: {subject} outside the training range, about {low} to {high}, so the result "
+            "extrapolates."
+        )
+
     def check(self, values: pa.Array, action: Action) -> None:
         if not np.isfinite(raw(values)).all():
             raise self.error("training had no NaN or infinity. Give a finite number.")
-        numbers, scale = self.grid.numbers(values), self.scale
-        ends = np.array([max(scale.span[0], scale.low), min(scale.span[1], scale.high)])
-        outside = (numbers < ends[0]) | (numbers > ends[1])
-        if action == Action.SET and outside.any():
-            low, high = self.grid.to_arrow(np.trunc(ends) if self.grid.whole else ends, self.type)
-            if pa.types.is_floating(self.type):
-                low, high = (f"{end.as_py():.4g}" for end in (low, high))
-            warn(
-                f"Field {dotted(self.path)!r}: {values[int(outside.argmax())]} is outside the training range, about "
-                f"{low} to {high}, so the result extrapolates."
-            )
+        if action == Action.SET and (outside := self._is_outside(self.grid.numbers(values))).any():
+            self.warn_of_extrapolation(f"{values[int(outside.argmax())]} is")
+
+    def check_shifted(self, value: Number, rows: np.ndarray, rendering: Rendering) -> None:
+        numbers = value.joined()[rows]
+        least, most = self.grid.measure(np.array(limits(self.type), np.float64))
+        if ((numbers < least) | (numbers > most)).any():
+            raise self.error(f"the Shift gives values that {self.type} cannot hold. Shift less, or fit a wider type.")
+        rendering.shifted[self.path] += len(numbers)
+        rendering.shifted_outside[self.path] += int(self._is_outside(numbers).sum())
 
     def amounts(self, wish: Wish) -> Number:
         if wish.action == Action.SHIFT:
