@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,6 +109,22 @@ def run(system: str, jobs: Sequence[Job], settings: Settings) -> list[dict[str, 
             raise click.ClickException(f"{system} failed with status {finished.returncode}:\n{finished.stdout[-4000:]}")
         answers = [worker.load(path) for path in sorted(folder.glob("answers*.json"))]
     return [{key: Answer(**answer) for key, answer in answered.items()} for answered in answers]
+
+
+def command(*arguments: object, folder: str | None = None) -> tuple[float, float]:
+    """Run nestcodec in `folder`, and give its seconds and peak megabytes."""
+    environment = {key: value for key, value in os.environ.items() if key not in (*UNSET, *CACHES)}
+    # The command reports its own peak, since the kernel's count for a child starts from its parent's.
+    script = (
+        "from nestcodec.cli import main; main(standalone_mode=False); "
+        "from benchmarks.memory import peak_megabytes; print(peak_megabytes() or 'nan')"
+    )
+    environment["PYTHONPATH"] = str(Path(__file__).parents[1])
+    started, call = time.perf_counter(), [sys.executable, "-c", script, *map(str, arguments)]
+    finished = subprocess.run(call, cwd=folder, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        raise click.ClickException(f"nestcodec {arguments[0]} failed:\n{finished.stderr[-4000:]}")
+    return time.perf_counter() - started, float(finished.stdout.split()[-1])
 
 
 def progress(*words: object) -> None:

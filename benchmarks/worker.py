@@ -6,7 +6,6 @@ Run as `python -m benchmarks.worker MODULE FOLDER`. It needs pyarrow and the sys
 import importlib
 import itertools
 import json
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -16,6 +15,8 @@ from typing import Any
 
 import pyarrow as pa
 from pyarrow import feather
+
+from benchmarks.memory import peak_megabytes
 
 
 def save(value: Any, path: Path) -> None:
@@ -35,13 +36,6 @@ def load(path: Path) -> Any:
         return feather.read_table(path.with_name(value["$table"]), memory_map=False) if "$table" in value else value
 
     return json.loads(path.read_text(encoding="utf-8"), object_hook=resolve)
-
-
-def peak_megabytes() -> float | None:
-    """Give this process's peak resident memory, on Linux. `getrusage` would also count the parent's before the fork."""
-    status = Path("/proc/self/status")
-    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-    return int(peak[1]) / 1024 if peak else None
 
 
 def measured(call: Callable[[], Any]) -> dict[str, Any]:

@@ -3,21 +3,16 @@
 To add an axis, write a function from a size to tables, and give it a line in `AXES`.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import CACHES, UNSET, Settings, progress
+from benchmarks.harness import Settings, command, progress
 from benchmarks.report import Row, Table
 from nestcodec.examples import wages
 
@@ -79,21 +74,6 @@ AXES = {
     "depth": Axis(depth, (1, 3, 10), 10),
     "categories": Axis(categories, (30, 300, 3000), 5),
 }
-
-
-def command(*arguments: object) -> tuple[float, float]:
-    """Run nestcodec, and give its seconds and peak megabytes."""
-    environment = {key: value for key, value in os.environ.items() if key not in (*UNSET, *CACHES)}
-    # The command reports its own peak, since the kernel's count for a child starts from its parent's.
-    script = (
-        "from benchmarks.worker import peak_megabytes; from nestcodec.cli import main; "
-        "main(standalone_mode=False); print(peak_megabytes() or 'nan')"
-    )
-    started, call = time.perf_counter(), [sys.executable, "-c", script, *map(str, arguments)]
-    finished = subprocess.run(call, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
-    if finished.returncode:
-        raise click.ClickException(f"nestcodec {arguments[0]} failed:\n{finished.stderr[-4000:]}")
-    return time.perf_counter() - started, float(finished.stdout)
 
 
 def count_values(file: Path) -> int:
