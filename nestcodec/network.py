@@ -52,19 +52,29 @@ class Request(NamedTuple):
     factual: Tree  # the records whose noise is kept
 
 
-@lru_cache(maxsize=_CODECS_KEPT_COMPILED)
-def _compiled(codec: Codec) -> tuple[Any, Any]:
-    """Give the loss and the sampler. Refits of one tree share them."""
+class Mode(NamedTuple):
+    """What the sampler is compiled for, as in `Plan`."""
 
-    def sample(params: Params, request: Request, actions: frozenset[Action], gauges: bool, room: float) -> Draw:
+    actions: frozenset[Action]
+    gauges: bool
+    skipped: frozenset[str]
+    room: float
+
+
+@lru_cache(maxsize=_CODECS_KEPT_COMPILED)
+def _compiled(codec: Codec) -> tuple[Any, Any, Any]:
+    """Give the loss, the sampler, and the sampler for counterfactuals. Refits of one tree share them."""
+
+    def sample(params: Params, request: Request, mode: Mode) -> Draw:
         noise, active, orders, x = request
-        plan = Plan(active, orders, actions=actions, gauges=gauges, room=room)
+        plan = Plan(active, orders, **mode._asdict())
         if x is not None:
             factual = Factual(x, distribution(codec, params, x), active, jnp.arange(len(active)))
             plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
         return codec.sample(params["codec"], noise, _condition(params, len(active)), plan)._replace(embedding=None)
 
-    return jit(partial(losses, codec), brief=True), jit(sample, static_argnums=(2, 3, 4))
+    samplers = (jit(sample, brief, static_argnums=2) for brief in (False, True))
+    return jit(partial(losses, codec), brief=True), *samplers
 
 
 class Network:
@@ -72,10 +82,10 @@ class Network:
 
     def __init__(self, codec: Codec, params: Params) -> None:
         self.codec, self._params = codec, jax.device_put(params, jax.local_devices()[0])
-        self._losses, self._sample = _compiled(codec)
+        self._losses, self._sample, self._counterfactual = _compiled(codec)
 
     def losses(self, x: Tree) -> Tree:
         return self._losses(self._params, x)
 
-    def sample(self, request: Request, actions: frozenset[Action], gauges: bool, room: float) -> Draw:
-        return self._sample(self._params, request, actions, gauges, room)
+    def sample(self, request: Request, mode: Mode) -> Draw:
+        return (self._sample if request.factual is None else self._counterfactual)(self._params, request, mode)

@@ -10,6 +10,7 @@ from scipy.stats import ks_2samp
 
 import nestcodec as nc
 from nestcodec.examples import clinic, loan
+from nestcodec.queries.causality import needless
 
 ALWAYS, NEVER = {"visits.treated": True}, {"visits.treated": False}
 
@@ -131,6 +132,17 @@ def test_a_shift_warns_outside_the_training_range_and_is_refused_outside_the_typ
     for delta in (-11, 147):
         with pytest.raises(nc.NestcodecError, match=r"'dose'.*uint8 cannot hold"):
             model.counterfactual(data, {"dose": nc.Shift(delta)})
+
+
+def test_an_effect_that_skips_what_cannot_reach_the_outcome_equals_the_whole_samples():
+    rng = np.random.default_rng(0)
+    dose, notes = rng.random(300) < 0.5, [list(range(length)) for length in rng.integers(4, size=300)]
+    data = pa.table({"dose": dose, "notes": notes, "cost": dose + rng.normal(size=300), "care": [{"x": 1.5}] * 300})
+    model = nc.fit(data, [("dose", "care"), ("care", "cost"), ("dose", "cost"), ("cost", "notes")], max_epochs=3)
+    arms = {"dose": True}, {"dose": False}
+    assert needless(model.adapter, [], ("cost",)) == {"notes"}
+    treated, untreated = (pc.mean(model.sample(500, do, seed=1)["cost"]).as_py() for do in arms)
+    assert model.effect("cost", *arms, seed=1, n=500).value == pytest.approx(treated - untreated, abs=1e-4)
 
 
 def wards(n, dose=None, seed=0):

@@ -83,6 +83,11 @@ class Ancestral:
 
     def _single(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
         (number, _), node = self.place[names[0]], self.struct.nodes[names[0]]
+        if names[0] in self.plan.skipped:
+            codec, rows = self.struct.groups[number].codec, len(self.c)
+            blank, embedding = codec.blank(rows), jnp.zeros((rows, codec.embedding_size))
+            progress = self._note(progress, node, embedding, Anchor.unknown((rows,)), Report.quiet(rows))
+            return progress, {number: (blank, blank_source(blank, self.plan), embedding)}
         condition = self.decoder(self.params["decoder"], progress.memory, node, method="node")
         columns = jax.tree.leaves(progress.memory)[0]
         passed = self.struct.passed_columns(self.struct.groups[number], self.c.shape[1])

@@ -59,6 +59,11 @@ def activation(x: Array) -> Array:
     return x * jnp.clip(x / 5 + 0.5, 0.0, 1.0)
 
 
+def column_sums(terms: Array) -> Array:
+    """Sum [K, B] over K by a product. Fused with a reduction, what makes the terms would run one number at a time."""
+    return jnp.matmul(np.ones((2, len(terms)), np.float32), terms, precision="highest")[0]
+
+
 @jax.custom_jvp
 def log_sum_exp(logits: Array) -> Array:
     """Sum over the first axis. The derivative is written out because the automatic one takes several more kernels."""

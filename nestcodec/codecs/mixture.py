@@ -1,11 +1,12 @@
 """A mixture of point masses and truncated logistics, on scores. Axes: A atoms, M logistics, B rows (last)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.layers import log_sum_exp
+from nestcodec.codecs.layers import column_sums, log_sum_exp
 from nestcodec.codecs.noise import Noise, pick
 from nestcodec.codecs.values import Array
 
@@ -52,10 +53,22 @@ class Mixture(NamedTuple):
         cell = _log_between(middle - half, middle + half) + jnp.log(jnp.where(whole, -jnp.expm1(-width), width) + 1e-37)
         return log_sum_exp(self.log_weights + cell - self._log_totals())
 
-    def below(self, score: Array) -> Array:
-        """Give the logistics' mass below `score`."""
-        inside = _log_mass(self._standard(self.low), self._standard(jnp.minimum(score[None], self.high)))
-        return jnp.where(score > self.low[0], jnp.exp(self.log_weights + inside - self._log_totals()).sum(axis=0), 0.0)
+    def cdf(self) -> Callable[[Array], Array]:
+        """Give the logistics' mass below a score, with all that does not depend on the score worked out once."""
+        low, high = self._standard(self.low), self._standard(self.high)
+
+        def mass(z: Array) -> Array:
+            """Give σ(z) - σ(low), times a factor that keeps it in range however far out in a tail the bounds lie."""
+            sigmoid = jnp.exp(jnp.minimum(z, 0.0) - jnp.minimum(high, 0.0)) / (1 + jnp.exp(-jnp.abs(z)))
+            return sigmoid * -jnp.expm1(-jnp.maximum(z - low, 1e-6))
+
+        factors = jnp.exp(self.log_weights) / mass(high)
+
+        def below(score: Array) -> Array:
+            masses = factors * mass(self._standard(jnp.minimum(score[None], self.high)))
+            return jnp.where(score > self.low[0], column_sums(masses), 0.0)
+
+        return below
 
     def between(self, ends: Array, atoms_inside: Array) -> tuple["Mixture", Array]:
         """Give the mixture cut down to a range of scores, and the log of the mass that it had there."""
@@ -79,11 +92,11 @@ class Mixture(NamedTuple):
 
     def invert(self, quantile: Array, atom_scores: Array) -> tuple[Array, Array]:
         """Find by bisection where the CDF reaches `quantile`: at an atom's number, or else -1 and a score."""
-        masses = jnp.exp(self.log_atoms)
+        masses, below = jnp.exp(self.log_atoms), self.cdf()
 
         def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bracket[0] + bracket[1]) / 2
-            short = self.below(middle) + jnp.where(atom_scores <= middle[None], masses, 0.0).sum(axis=0) < quantile
+            short = below(middle) + jnp.where(atom_scores <= middle[None], masses, 0.0).sum(axis=0) < quantile
             return jnp.where(short, middle, bracket[0]), jnp.where(short, bracket[1], middle)
 
         centres, reach = jnp.clip(self.centres, self.low, self.high), _TAIL / self.sharpness

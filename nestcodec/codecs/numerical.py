@@ -232,7 +232,7 @@ class NumericalCodec(LeafCodec):
         """Give P(X < x) and P(X <= x)."""
         mixture, offset = _transposed(d.mixture), x.minus(d.frame.base)
         offsets, masses = d.frame.atom_offsets(params[FIXED]), jnp.exp(mixture.log_atoms)
-        start, end = jax.vmap(mixture.below)(self._edges(params, d.frame, offset, offset))
+        start, end = jax.vmap(mixture.cdf())(self._edges(params, d.frame, offset, offset))
         return (
             start + jnp.where(offsets < offset[None], masses, 0.0).sum(axis=0),
             end + jnp.where(offsets <= offset[None], masses, 0.0).sum(axis=0),

@@ -76,6 +76,7 @@ class Plan:
     actions: frozenset[Action] = field(default=frozenset(), metadata={"static": True})  # those that orders use
     gauges: bool = field(default=False, metadata={"static": True})  # whether to report `support`
     room: float = field(default=1, metadata={"static": True})  # multiplies the space kept for list items
+    skipped: frozenset[str] = field(default=frozenset(), metadata={"static": True})  # fields that nothing will read
 
     @property
     def copies(self) -> bool:
@@ -94,7 +95,8 @@ class Plan:
         factual = self.factual
         if factual is not None:
             factual = factual._replace(value=narrow(factual.value), distribution=narrow(factual.distribution))
-        return self.but(orders=inside(self.orders), factual=factual, previous=inside(self.previous), sibling=None)
+        orders, previous = inside(self.orders), inside(self.previous)
+        return self.but(orders=orders, factual=factual, previous=previous, sibling=None, skipped=frozenset())
 
 
 class Report(NamedTuple):

@@ -1,7 +1,7 @@
 """Turns each query into jobs for the sampler, and streams the results."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -16,7 +16,7 @@ from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
 from nestcodec.names import dotted
 from nestcodec.network import Network
-from nestcodec.queries.causality import check_interventions, is_exact, protections
+from nestcodec.queries.causality import check_interventions, is_exact, needless, protections
 from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
 from nestcodec.queries.drawing import Drawer, Job, numbered
 from nestcodec.queries.effects import Effect, Outcome, compare
@@ -82,7 +82,7 @@ class Answers:
         drawer = self._drawer(fresh_seed(seed), [*demands, *conditions])
         jobs = numbered(n * index // shards, n * (index + 1) // shards)
         if not (exact := is_exact(self.root, drawer.demands)):
-            jobs = conditioned(drawer, jobs)
+            jobs = conditioned(replace(drawer, skipped=needless(self.root, drawer.demands)), jobs)
 
         def parts() -> Iterator[pa.Array]:
             done = n * index // shards
@@ -94,10 +94,8 @@ class Answers:
 
         return self._reader(parts())
 
-    def _counterfactuals(self, dataset: ds.Dataset, do: Any, seed: int, draws: int, role: str | None = None) -> Drawn:
-        """`role` names the arm of an effect, which also needs to know how probable its treatment was."""
-        demands = self._interventions(do, dataset.count_rows(), role or "`do`")
-        drawer = self._drawer(seed, [*protections(self.root, demands), *demands], factual=True, gauges=role is not None)
+    def _counterfactuals(self, dataset: ds.Dataset, do: list[Demand], seed: int, draws: int, **options: Any) -> Drawn:
+        drawer = self._drawer(seed, [*protections(self.root, do), *do], factual=True, **options)
 
         def jobs() -> Iterator[Job]:
             for first, records in self._parts(dataset):
@@ -112,19 +110,24 @@ class Answers:
         return drawer.records(jobs(), Rendering(seed))
 
     def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
-        return self._reader(part for part, _ in self._counterfactuals(as_dataset(records), do, seed, draws))
+        dataset = as_dataset(records)
+        drawn = self._counterfactuals(dataset, self._interventions(do, dataset.count_rows()), seed, draws)
+        return self._reader(part for part, _ in drawn)
 
     def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
         n = _BATCHES_AN_ARM * int(self._sizing.drawing[0]) if n is None else whole_number(n, "n", least=2)
-        measured, arms = Outcome.read(outcome, self._type, self.root.walk()), ((do, "`do`"), (versus, "`versus`"))
-        if records is None:
-            drawers = [self._drawer(seed, self._interventions(arm, n, role), gauges=True) for arm, role in arms]
-            return compare(measured, [drawer.records(numbered(0, n), Rendering(seed)) for drawer in drawers], None)
-        dataset = as_dataset(records)
-        if not (count := dataset.count_rows()):
+        measured = Outcome.read(outcome, self._type, self.root.walk())
+        dataset = None if records is None else as_dataset(records)
+        if not (count := n if dataset is None else dataset.count_rows()):
             raise NestcodecError("`records` is empty. Give the records to average over, or None for the population.")
+        arms = self._interventions(do, count), self._interventions(versus, count, "`versus`")
+        skipped = needless(self.root, [*arms[0], *arms[1]], measured.target.steps)
+        options: dict[str, Any] = {"gauges": True, "skipped": skipped}
+        if dataset is None:
+            drawers = [self._drawer(seed, arm, **options) for arm in arms]
+            return compare(measured, [drawer.records(numbered(0, n), Rendering(seed)) for drawer in drawers], None)
         draws = max(n // count, 2)
-        return compare(measured, [self._counterfactuals(dataset, arm, seed, draws, role) for arm, role in arms], draws)
+        return compare(measured, [self._counterfactuals(dataset, arm, seed, draws, **options) for arm in arms], draws)
 
     def impute(self, records: Any, fields: Sequence[Any], seed: int) -> pa.RecordBatchReader:
         paths, dataset = [find_field(field, self._type, "`fields`") for field in fields], as_dataset(records)

@@ -147,6 +147,15 @@ def _is_fixed(adapter: Adapter, demands: Sequence[Demand]) -> bool:
     )
 
 
+def needless(root: StructAdapter, demands: Sequence[Demand], *wanted: Steps) -> frozenset[str]:
+    """Name the lists, structs and texts that are causes of nothing demanded or `wanted`, and so need not be drawn."""
+    targets = [*wanted, *(demand.steps for demand in demands if demand.action != Action.KEEP)]
+    needed = {name for steps in targets for name in steps[:1] or root.fields}
+    for name, parents in reversed(list(root.codec.parents.items())):
+        needed.update(parents if name in needed else ())
+    return frozenset(group.names[0] for group in root.codec.groups if not group.stacked) - needed
+
+
 def user_graph(root: StructAdapter) -> nx.DiGraph | None:
     """Give the graph as the user wrote it, with the edges that `others` and blocks imply between them and the rest."""
     graph = nx.DiGraph()

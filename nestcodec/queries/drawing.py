@@ -17,7 +17,7 @@ from nestcodec.codecs.plan import Draw, Report
 from nestcodec.codecs.values import Tree, map_rows
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.names import Path, dotted
-from nestcodec.network import Network, Request
+from nestcodec.network import Mode, Network, Request
 from nestcodec.queries.sizing import ROOM
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Ordering, Rendering
@@ -62,6 +62,7 @@ class Drawer:
     demands: Sequence[Demand] = ()
     filling: Sequence[Path] | None = None
     gauges: bool = False
+    skipped: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._rows, self._room = int(self.shape[0]), ROOM
@@ -106,7 +107,7 @@ class Drawer:
         orders, exact = self._orders(job.records) if self._per_record else self._shared_orders
         noise = Noise.for_records(self.seed, np.pad(job.numbers, (0, self._rows - count)))
         request = Request(noise, np.arange(self._rows) < count, orders, factual)
-        draw = jax.device_get(self.network.sample(request, self._actions, self.gauges, room))
+        draw = jax.device_get(self.network.sample(request, Mode(self._actions, self.gauges, self.skipped, room)))
         draw = map_rows(lambda array: array[:count], draw)
         if not draw.report.overflowed.any():
             return [Drawn(job, draw, exact)]
