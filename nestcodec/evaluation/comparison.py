@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation import fidelity
 from nestcodec.evaluation.frames import REAL, Frame, drop, find_keys, frame_of
 from nestcodec.evaluation.levels import Level, read_levels, subsample
 from nestcodec.evaluation.result import RECORDS, Evaluation, LevelScores, Score
+from nestcodec.files import as_table
 
 _BYTES = 24_000_000
 _PAIRS = 3_000
@@ -52,9 +54,6 @@ def require(module: str, package: str) -> None:
 def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: int) -> Comparison:
     require("sklearn", "scikit-learn")
     import sklearn  # noqa: F401  Its threads can be limited only once it is loaded.
-    from threadpoolctl import threadpool_limits
-
-    from nestcodec.files import as_table
 
     given = {"real": real, "synthetic": synthetic} | ({} if holdout is None else {"holdout": holdout})
     tables = [as_table(data) for data in given.values()]

@@ -1,9 +1,12 @@
 """Scores that train gradient-boosted trees: telling synthetic rows from real ones, and predicting a target."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
+from threadpoolctl import threadpool_limits
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
@@ -84,12 +87,17 @@ def _tell_apart(frame: Frame, columns: np.ndarray, one: int, other: int, rng: np
     if count < 2 * _LEAF or min(len(np.unique(frame.level.record[side])) for side in sides) < _LEAF:
         return None
     rows, labels = np.concatenate(sides), np.repeat([0, 1], count)
-    chances = np.empty(len(rows))
     # A record's items stay in one fold: otherwise the trees would only have to recognise the record.
-    folds = GroupKFold(_FOLDS, shuffle=True, random_state=int(rng.integers(2**31)))
-    for train, test in folds.split(rows, groups=frame.level.record[rows]):
-        chances[test] = _predict(frame, columns, rows[train], labels[train], rows[test], np.array([1]), rng)[:, 0]
-    return float(roc_auc_score(labels, chances))
+    splitter = GroupKFold(_FOLDS, shuffle=True, random_state=int(rng.integers(2**31)))
+    trains, tests = zip(*splitter.split(rows, groups=frame.level.record[rows]), strict=True)
+
+    def predict(train: np.ndarray, test: np.ndarray, own_rng: np.random.Generator) -> np.ndarray:
+        return _predict(frame, columns, rows[train], labels[train], rows[test], np.array([1]), own_rng)[:, 0]
+
+    # OpenMP's limit holds only in the thread that sets it.
+    with ThreadPoolExecutor(_FOLDS, initializer=threadpool_limits, initargs=(1, "openmp")) as pool:
+        chances = list(pool.map(predict, trains, tests, rng.spawn(_FOLDS)))
+    return float(roc_auc_score(labels[np.concatenate(tests)], np.concatenate(chances)))
 
 
 def _predict(
