@@ -44,13 +44,13 @@ def gather(tree: Tree, rows: np.ndarray, capacities: Iterator[int]) -> Tree:
 
 def capacities_for(sizes: np.ndarray, rows: int) -> np.ndarray:
     """Give a batch shape [1 + P] whose fullest level has about `rows` rows, and that holds any record if it can."""
-    mean, spread, longest = sizes.mean(axis=0), sizes.std(axis=0), sizes.max(axis=0)
+    mean, longest = sizes.mean(axis=0), sizes.max(axis=0)
     # Each further shape is compiled apart, so this one holds every record that is not far larger than the rest.
     longest = np.where(longest <= np.maximum(2 * rows, 4 * mean), longest, 0)
     records = max(max(rows, longest[mean.argmax()]) / mean.max(), 1.0)
-    # The fullest level ends a batch. The others get some slack, so that they seldom do.
-    deviation = np.maximum(spread, mean * (spread / np.maximum(mean, 1e-9)).max() / 2)
-    wanted = records * mean + (mean < mean.max()) * 2 * records**0.5 * deviation
+    # The fullest level ends a batch. The others vary beside it, and get a deviation of slack so that they seldom do.
+    deviation = (sizes - sizes[:, [mean.argmax()]] * mean / mean.max()).std(axis=0)
+    wanted = records * mean + records**0.5 * deviation
     return np.maximum(8 * np.ceil(np.maximum(wanted, longest) / 8), 8).astype(int)
 
 

@@ -73,6 +73,22 @@ def test_one_long_list_does_not_pad_every_batch():
     assert sum(shape[1] for _, shape in runs) < 2 * sizes[:, 1].sum()
 
 
+def test_a_rare_list_does_not_pad_its_siblings():
+    rng = np.random.default_rng(0)
+    sizes = np.column_stack([np.ones(5000, int), rng.poisson([20, 8], (5000, 2)), 30 * (rng.random(5000) < 0.01)])
+    runs = list(cut(sizes, np.arange(5000), capacities_for(sizes, 512)))
+    assert sum(shape[1:].sum() for _, shape in runs) < 1.3 * sizes[:, 1:].sum()
+
+
+def test_lists_three_deep_train_without_diverging():
+    rng = np.random.default_rng(0)
+    items = pa.array(rng.normal(size=8000))
+    for _ in range(3):
+        items = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, 2, dtype=np.int32), items)
+    losses = nc.fit({"tree": items}, seed=0, max_epochs=12).history.validation_loss
+    assert max(losses) == pytest.approx(8 * np.log(2 * np.pi * np.e) / 2, rel=0.08)
+
+
 def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "IN_MEMORY_BYTES", 400_000)
     monkeypatch.setattr(streams, "_PART_BYTES", 50_000)

@@ -1,5 +1,6 @@
 """Samples a struct's fields, parents first. Axes: B rows, F nodes."""
 
+from collections.abc import Callable
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,7 +36,9 @@ class Ancestral:
     """A run of stacked fields is one loop, so compilation grows with groups, not with fields."""
 
     def __init__(self, struct: "FieldsCodec", params: Params, noise: Noise, c: Array, plan: Plan) -> None:
-        self.struct, self.params, self.noise, self.c, self.plan = struct, params, noise, c, plan
+        self.struct, self.params, self.noise, self.c = struct, params, noise, c
+        factual = plan.factual and plan.factual._replace(value=struct.joined(plan.factual.value))
+        self.plan = plan.but(orders=struct.joined(plan.orders), previous=struct.joined(plan.previous), factual=factual)
         self.decoder = struct.network(c.shape[1])
         self.place = {name: (g, m) for g, group in enumerate(struct.groups) for m, name in enumerate(group.names)}
 
@@ -49,16 +52,23 @@ class Ancestral:
             Report.quiet(rows),
         )
         pieces: list[list[Tree]] = [[] for _ in struct.groups]
-        for stacked, run in groupby(struct.parents, lambda name: struct.groups[self.place[name][0]].stacked):
-            names = list(run)
-            for batch in [names] if stacked else [[name] for name in names]:
-                progress, drawn = (self._loop if stacked else self._single)(progress, batch)
-                for number, piece in drawn.items():
-                    pieces[number].append(piece)
+        for (method, _), run in groupby(struct.parents, self._treatment):
+            progress, drawn = method(progress, list(run))
+            for number, piece in drawn.items():
+                pieces[number].append(piece)
         joined = [p[0] if len(p) == 1 else jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *p) for p in pieces]
         values, sources, embeddings = zip(*joined, strict=True)
         flat = [e.reshape(rows, int(np.prod(e.shape[1:]))) for e in embeddings]
-        return Draw(values, sources if self.plan.copies else None, struct.summarise(self.params, flat), progress.report)
+        source = struct.split(sources) if self.plan.copies else None
+        return Draw(struct.split(values), source, struct.summarise(self.params, flat), progress.report)
+
+    def _treatment(self, name: str) -> tuple[Callable[..., tuple[Progress, dict[int, Tree]]], object]:
+        """Give the method that draws a field, and what other fields must share to join it in one call."""
+        group = self.struct.groups[self.place[name][0]]
+        if name in self.plan.skipped:
+            return self._skip, name
+        # Every step of a loop keeps space for all the loop's groups, which is too much if they hold lists.
+        return (self._loop, group.ragged and group.names) if group.stacked else (self._single, name)
 
     def _draw(self, progress: Progress, number: int, member: Array, node: Array, condition: Array) -> Draw:
         group = self.struct.groups[number]
@@ -81,13 +91,16 @@ class Ancestral:
             progress.report.merge(report),
         )
 
+    def _skip(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
+        (number, _), node, rows = self.place[names[0]], self.struct.nodes[names[0]], len(self.c)
+        group = self.struct.groups[number]
+        blank, embedding = group.codec.blank(rows, self.plan.room), jnp.zeros((rows, group.codec.embedding_size))
+        piece = blank, blank_source(blank, self.plan), embedding
+        progress = self._note(progress, node, embedding, Anchor.unknown((rows,)), Report.quiet(rows))
+        return progress, {number: jax.tree.map(lambda array: array[:, None], piece) if group.stacked else piece}
+
     def _single(self, progress: Progress, names: list[str]) -> tuple[Progress, dict[int, Tree]]:
         (number, _), node = self.place[names[0]], self.struct.nodes[names[0]]
-        if names[0] in self.plan.skipped:
-            codec, rows = self.struct.groups[number].codec, len(self.c)
-            blank, embedding = codec.blank(rows), jnp.zeros((rows, codec.embedding_size))
-            progress = self._note(progress, node, embedding, Anchor.unknown((rows,)), Report.quiet(rows))
-            return progress, {number: (blank, blank_source(blank, self.plan), embedding)}
         condition = self.decoder(self.params["decoder"], progress.memory, node, method="node")
         columns = jax.tree.leaves(progress.memory)[0]
         passed = self.struct.passed_columns(self.struct.groups[number], self.c.shape[1])
@@ -101,7 +114,7 @@ class Ancestral:
         numbers, members = np.array([self.place[name] for name in names]).T
         present, branches = np.unique(numbers, return_inverse=True)
         widest = max(groups[number].codec.embedding_size for number in present)
-        values = {int(number): groups[number].codec.blank(rows) for number in present}
+        values = {int(number): groups[number].codec.blank(rows, self.plan.room) for number in present}
         blanks = {number: (value, blank_source(value, self.plan)) for number, value in values.items()}
 
         def step(progress: Progress, inputs: tuple[Array, Array, Array]) -> tuple[Progress, Tree]:

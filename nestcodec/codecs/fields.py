@@ -129,17 +129,17 @@ class FieldsCodec(Codec):
     def unpack(self, tree: Tree) -> dict[str, Tree]:
         """Split a value, or any tree shaped like one, by field."""
         parts = zip(self.groups, tree, strict=True)
-        found = {name: group.member(part, index) for group, part in parts for index, name in enumerate(group.names)}
+        found = {name: one for group, part in parts for name, one in zip(group.names, group.unpack(part), strict=True)}
         return {name: found[name] for name in self.fields}
 
     def blank(self, rows: int, room: float = 1) -> Tree:
-        def blank(group: Group) -> Tree:
-            value = group.codec.blank(rows, room)
-            return (
-                jax.tree.map(lambda a: jnp.repeat(a[:, None], len(group.names), 1), value) if group.stacked else value
-            )
+        return tuple(group.blank(rows, room) for group in self.groups)
 
-        return tuple(map(blank, self.groups))
+    def joined(self, tree: Tree) -> Tree:
+        return tree and tuple(map(Group.join, self.groups, tree))
+
+    def split(self, tree: Tree) -> Tree:
+        return tree and tuple(map(Group.split, self.groups, tree))
 
     @cached_property
     def wiring(self) -> Tree:
@@ -166,7 +166,7 @@ class FieldsCodec(Codec):
         def init_group(group: Group) -> Params:
             size = self.width + len(self.passed_columns(group, socket.condition_size))
             inner = Socket(size, socket.embedded or self._has_children(group))
-            return group.pack([self.fields[name].init(rng, inner) for name in group.names], axis=0)
+            return group.pack_params([self.fields[name].init(rng, inner) for name in group.names])
 
         params = {
             "groups": list(map(init_group, self.groups)),
@@ -198,7 +198,7 @@ class FieldsCodec(Codec):
         return tuple(map(link, self.groups, x))
 
     def encode(self, params: Params, x: Tree) -> tuple[Array, Tree]:
-        rows, embeddings, contexts = count_rows(x), [], []
+        rows, x, embeddings, contexts = count_rows(x), self.joined(x), [], []
         for group, own, part in zip(self.groups, params["groups"], self._link(x) if self.links else x, strict=True):
             embedding, context = group.run(group.codec.encode, own, part)
             embeddings.append(embedding.reshape(rows, len(group.names) * group.codec.embedding_size))
@@ -220,8 +220,8 @@ class FieldsCodec(Codec):
         return tuple(map(decode_group, self.groups, params["groups"], parts, contexts))
 
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
-        parts = zip(self.groups, params["groups"], x, d, strict=True)
-        return tuple(group.run(group.codec.loss, *inputs) for group, *inputs in parts)
+        parts = zip(self.groups, params["groups"], self.joined(x), d, strict=True)
+        return self.split([group.run(group.codec.loss, *inputs) for group, *inputs in parts])
 
     def sample(self, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:
         return Ancestral(self, params, noise, c, plan).run()

@@ -59,6 +59,15 @@ def shifted(rows: Array, distance: Array = 1) -> Array:
     return jax.lax.dynamic_slice_in_dim(jnp.concatenate([jnp.zeros_like(rows), rows]), len(rows) - distance, len(rows))
 
 
+@jax.custom_batching.custom_vmap
+def greatest(numbers: Array) -> Array:
+    """Give one maximum for a whole stack of siblings, so that a loop up to it stays one plain loop."""
+    return jnp.max(numbers)
+
+
+greatest.def_vmap(lambda size, batched, numbers: (greatest(numbers), False))
+
+
 @jax.custom_vjp
 def accumulate(keep: Array, added: Array, longest: Array) -> Array:
     """Solve state_t = keep_t state_(t-1) + added_t over flat items [N, H], doubling the reach each round."""

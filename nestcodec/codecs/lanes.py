@@ -47,7 +47,7 @@ class LaneSampler:
     def _count_lanes(self) -> int:
         """Sampling takes about items / L + longest steps, and each costs overhead + L. This minimises the product."""
         rows, lists = len(self.c), self.lists
-        overhead = _STEP_OVERHEAD * 3 ** list_depth(jax.eval_shape(lambda: lists.item.blank(1)))
+        overhead = _STEP_OVERHEAD * 3 ** list_depth(lists.item.shapes(1))
         busy = rows * lists.mean_length / lists.longest(rows)
         return min(8 * math.ceil(max(min((overhead * busy) ** 0.5, busy), 1) / 8), rows)
 

@@ -1,7 +1,7 @@
 """Lists. Axes: B lists, N flat items, C the width of the conditioning vector."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.flag import Flag
-from nestcodec.codecs.history import POSITION_FEATURES, History, Past, accumulate, shifted
+from nestcodec.codecs.history import POSITION_FEATURES, History, Past, accumulate, greatest, shifted
 from nestcodec.codecs.lanes import LaneSampler
 from nestcodec.codecs.layers import Conditioner, Dense, Network
 from nestcodec.codecs.noise import Noise
@@ -51,6 +51,7 @@ class ListCodec(Codec):
         width: the size of the state that sums up the earlier items.
         survival: P(length > t) for t = 0, 1, ..., where the stopping rule starts. `fit` supplies this and the rest.
         occupancy: the part of the rows that hold a list at all, which sizes the sampler's buffers.
+        padding: a `reach` that siblings share, so that they run stacked.
     """
 
     item: Codec
@@ -59,6 +60,7 @@ class ListCodec(Codec):
     width: int = 48
     survival: np.ndarray | None = None
     occupancy: float = 1.0
+    padding: np.ndarray | None = None
     note: str = ""
     composite = True
 
@@ -78,19 +80,29 @@ class ListCodec(Codec):
         return 0.7 ** np.arange(1, 17) if self.survival is None else self.survival
 
     @property
+    def reach(self) -> np.ndarray:
+        """The part of all rows whose lists are longer than 0, 1, ..., for sizing. Some rows may hold no list."""
+        return self._survival * self.occupancy if self.padding is None else self.padding
+
+    @property
+    def signature(self) -> Hashable | None:
+        if self.padding is None or self.item.signature is None:
+            return None
+        return "list", self.item.signature, self.cap, self.least, self.width, self.padding.tobytes()
+
+    @property
     def mean_length(self) -> float:
-        """Over all rows, of which some may hold no list."""
-        return float(self._survival.sum() * self.occupancy)
+        return float(self.reach.sum())
 
     def longest(self, rows: int) -> int:
         """Give about how long the longest of `rows` lists is."""
-        return max(int(np.count_nonzero(rows * self.occupancy * self._survival >= 1)), 1)
+        return max(int(np.count_nonzero(rows * self.reach >= 1)), 1)
 
     def blank(self, rows: int, room: float = 1) -> Ragged:
         """Keep space for the items of `rows` lists, unless they are unusually long."""
-        square = self._survival @ (2 * np.arange(len(self._survival)) + 1) * self.occupancy
+        square = self.reach @ (2 * np.arange(len(self.reach)) + 1)
         deviation = max(rows * (square - self.mean_length**2), 0) ** 0.5
-        items = room * (rows * self.mean_length + 4 * deviation + len(self._survival))
+        items = room * (rows * self.mean_length + 4 * deviation + len(self.reach))
         none = jnp.zeros(rows, jnp.int32)
         # The lists inside get more rows, and so more space, without a `room` that would compound with depth.
         return Ragged(none, none, self.item.blank(max(min(math.ceil(items), rows * self.cap), 1)))
@@ -102,6 +114,7 @@ class ListCodec(Codec):
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         inputs = min(socket.condition_size, _WIDEST_CONDITION) + self.embedding_size
         another = np.clip(self._survival / np.maximum(np.append(1, self._survival[:-1]), 1e-30), 1e-6, 1 - 1e-6)
+        another = np.pad(another, (0, len(self.reach) - len(another)), "edge")
         params = {
             "item": self.item.init(rng, Socket(inputs if self.item.composite else 2 * self.width)),
             "history": self.history.init(rng),
@@ -141,7 +154,7 @@ class ListCodec(Codec):
         previous = map_anchors(lambda anchor: _latest_known(anchor, places), anchors_in(x.items, places.valid))
         embeddings, h = self.item.encode(params["item"], anchored(x.items, previous, "previous"))
         position = jnp.where(places.valid, places.position, 0)
-        states = accumulate(*self.history(params["history"], embeddings, position), jnp.max(x.lengths))
+        states = accumulate(*self.history(params["history"], embeddings, position), greatest(x.lengths))
         after = Past(position + 1, embeddings, states)
         whole = masked(x.lengths > 0, take(after, x.starts + x.lengths - 1))
         return whole.vector(), Ragged(x.starts, x.lengths, (places, after, h))

@@ -77,11 +77,15 @@ class Codec(ABC):
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
         """L: give -log P(x | d) as a tree with an array of B rows, or a `Loss`, for each field."""
 
+    def shapes(self, rows: int, room: float = 1) -> Tree:
+        """Give the shapes and types of `blank`, without making it."""
+        return jax.eval_shape(lambda: self.blank(rows, room))
+
     @property
     def signature(self) -> Hashable | None:
         """Siblings with one signature run as one call, with the first one's code and each one's own parameters.
 
-        So all that tells them apart must be in the parameters. A codec that holds a list has none.
+        So all that tells them apart must be in the parameters.
         """
         return None
 

@@ -4,37 +4,73 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.protocol import Codec, Params
-from nestcodec.codecs.values import Tree
+from nestcodec.codecs.values import Array, Tree, list_depth
 
 # Stacked composites must share one conditioning width, so they lose their parents' whole embeddings.
 _COMPOSITES_WORTH_STACKING = 5
 
 
 class Group(NamedTuple):
-    """Fields that run together. One that cannot be stacked is a group of its own, with no extra axis."""
+    """Fields that run together. One that cannot be stacked is a group of its own, with no extra axis.
+
+    Members that hold lists are `ragged`: each has its own number of items. So their values travel apart, as a tuple,
+    and are padded and stacked only inside the struct.
+    """
 
     codec: Codec
     names: tuple[str, ...]
     stacked: bool
+    ragged: bool = False
 
     def run(self, method: Callable[..., Tree], params: Params, *inputs: Tree) -> Tree:
         if not self.stacked:
             return method(params, *inputs)
         return jax.vmap(method, (0, *[1] * len(inputs)), 1, axis_size=len(self.names))(params, *inputs)
 
-    def pack(self, members: Sequence[Tree], axis: int = 1) -> Tree:
-        """Stack the members' trees, on the host."""
-        return jax.tree.map(lambda *arrays: np.stack(arrays, axis), *members) if self.stacked else members[0]
+    def pack_params(self, members: Sequence[Params]) -> Params:
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *members) if self.stacked else members[0]
 
-    def member(self, tree: Tree, index: Tree, axis: int = 1) -> Tree:
+    def pack(self, members: Sequence[Tree]) -> Tree:
+        """Turn the members' trees into the group's, on the host."""
+        if self.ragged:
+            return tuple(members)
+        return jax.tree.map(lambda *arrays: np.stack(arrays, 1), *members) if self.stacked else members[0]
+
+    def unpack(self, tree: Tree) -> Sequence[Tree]:
+        return tree if self.ragged else self._members(tree) if self.stacked else [tree]
+
+    def blank(self, rows: int, room: float) -> Tree:
+        value = self.codec.blank(rows, room)
+        if self.ragged:
+            return (value,) * len(self.names)
+        return (
+            jax.tree.map(lambda array: jnp.repeat(array[:, None], len(self.names), 1), value) if self.stacked else value
+        )
+
+    def join(self, tree: Tree) -> Tree:
+        """Stack members that travel apart."""
+        return jax.tree.map(_padded_stack, *tree) if self.ragged else tree
+
+    def split(self, tree: Tree) -> Tree:
+        return self._members(tree) if self.ragged else tree
+
+    def _members(self, tree: Tree) -> tuple[Tree, ...]:
+        return tuple(jax.tree.map(lambda array, n=number: array[:, n], tree) for number in range(len(self.names)))
+
+    def member(self, tree: Tree, index: Array, axis: int = 1) -> Tree:
+        """Take one member of a stack, on the device."""
         if not self.stacked:
             return tree
-        if isinstance(index, int):
-            return jax.tree.map(lambda array: array[(slice(None),) * axis + (index,)], tree)
         return jax.tree.map(lambda array: jax.lax.dynamic_index_in_dim(array, index, axis, keepdims=False), tree)
+
+
+def _padded_stack(*arrays: Array) -> Array:
+    rows = max(map(len, arrays))
+    return jnp.stack([jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1)) for array in arrays], 1)
 
 
 def group_fields(fields: Mapping[str, Codec]) -> tuple[Group, ...]:
@@ -47,5 +83,5 @@ def group_fields(fields: Mapping[str, Codec]) -> tuple[Group, ...]:
         if signature is None or (first.composite and len(names) < _COMPOSITES_WORTH_STACKING):
             groups += [Group(fields[name], (name,), False) for name in names]
         else:
-            groups.append(Group(first, tuple(names), True))
+            groups.append(Group(first, tuple(names), True, list_depth(first.shapes(1)) > 0))
     return tuple(groups)

@@ -153,7 +153,7 @@ def needless(root: StructAdapter, demands: Sequence[Demand], *wanted: Steps) -> 
     needed = {name for steps in targets for name in steps[:1] or root.fields}
     for name, parents in reversed(list(root.codec.parents.items())):
         needed.update(parents if name in needed else ())
-    return frozenset(group.names[0] for group in root.codec.groups if not group.stacked) - needed
+    return frozenset(name for g in root.codec.groups if g.ragged or not g.stacked for name in g.names) - needed
 
 
 def user_graph(root: StructAdapter) -> nx.DiGraph | None:

@@ -25,9 +25,9 @@ class Sizing(NamedTuple):
     @staticmethod
     def of(codec: Codec) -> "Sizing":
         def shape(rows: int) -> np.ndarray:
-            return level_sizes(jax.eval_shape(lambda: codec.blank(rows, ROOM)))
+            return level_sizes(codec.shapes(rows, ROOM))
 
-        values = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda: codec.blank(_MOST_ROWS, ROOM))))
+        values = sum(leaf.size for leaf in jax.tree.leaves(codec.shapes(_MOST_ROWS, ROOM)))
         cached = max(_CACHED_FLOATS / _floats(codec, items=False), _FEWEST_WIDE_ROWS)
         drawing = _rows(min(cached, _MOST_FLOATS / (8 * values / _MOST_ROWS)))
         return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / 4 / _floats(codec, items=True)))))

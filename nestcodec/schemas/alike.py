@@ -1,38 +1,71 @@
 """Pads siblings to common shapes. Each distinct shape is compiled apart, which costs more than a little padding."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
 
 from nestcodec.codecs import OptionalCodec
 from nestcodec.codecs.match import Sizes
 from nestcodec.schemas.adapter import Adapter
+from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, NumberAdapter
-from nestcodec.schemas.nested import OptionalAdapter, bare, in_place_of_bare
+from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, bare, in_place_of_bare
 
-_WASTE_WORTH_A_SHAPE = 512  # padded classes in a record
+# How much padding in a record costs as much as compiling one more shape.
+_CLASSES_WORTH_A_LEAF = 512
+_CLASSES_WORTH_A_TEXT = 4096
+_CHARACTERS_WORTH_A_TEXT = 48
 
 
 def made_alike(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
     fields = dict(fields)
-    leaves = {name: leaf for name in fields if isinstance(leaf := bare(fields[name]), NumberAdapter | CategoryAdapter)}
-    for kind in (NumberAdapter, CategoryAdapter):
-        sizes = {name: leaf.codec.sizes for name, leaf in leaves.items() if type(leaf) is kind}
-        for names in _clusters(sizes):
-            padding = Sizes().covering(*(sizes[name] for name in names))
-            optional = any(isinstance(fields[name], OptionalAdapter) for name in names)
-            for name in names:
-                leaf = leaves[name]
-                fields[name] = in_place_of_bare(fields[name], leaf.with_codec(padding=padding))
-                if optional and not isinstance(fields[name], OptionalAdapter):
-                    fields[name] = OptionalAdapter(leaf.path, OptionalCodec(fields[name].codec, 1.0), fields[name])
+
+    def of_kind(kind: type) -> dict[str, Any]:
+        return {name: bare(field) for name, field in fields.items() if type(bare(field)) is kind}
+
+    numbers, categories, texts = map(of_kind, (NumberAdapter, CategoryAdapter, TextAdapter))
+    for cluster in [*_leaves(numbers), *_leaves(categories), *_texts(texts)]:
+        optional = any(isinstance(fields[name], OptionalAdapter) for name in cluster)
+        for name, padded in cluster.items():
+            fields[name] = in_place_of_bare(fields[name], padded)
+            if optional and not isinstance(fields[name], OptionalAdapter):
+                fields[name] = OptionalAdapter(padded.path, OptionalCodec(padded.codec, 1.0), padded)
     return fields
 
 
-def _clusters(sizes: Mapping[str, Sizes]) -> Iterator[Sequence[str]]:
-    names = sorted(sizes, key=lambda name: -sizes[name].classes)
+def _leaves(leaves: Mapping[str, Any], waste: float = _CLASSES_WORTH_A_LEAF) -> Iterator[Mapping[str, Any]]:
+    for names in _clusters({name: leaf.codec.sizes.classes for name, leaf in leaves.items()}, waste):
+        padding = Sizes().covering(*(leaves[name].codec.sizes for name in names))
+        yield {name: leaves[name].with_codec(padding=padding) for name in names}
+
+
+def _texts(texts: Mapping[str, TextAdapter]) -> Iterator[Mapping[str, Adapter]]:
+    lengths = {name: text.spelling.codec.mean_length for name, text in texts.items() if not text.codec.reveals}
+    for names in _clusters(lengths, _CHARACTERS_WORTH_A_TEXT):
+        for labels in _leaves({name: texts[name].frequent for name in names}, _CLASSES_WORTH_A_TEXT):
+            if len(labels) > 1:
+                spellings = _spellings({name: texts[name].spelling for name in labels})
+                yield {name: texts[name].with_parts(labels[name], spellings[name]) for name in labels}
+
+
+def _spellings(lists: Mapping[str, ListAdapter]) -> dict[str, ListAdapter]:
+    [alphabets] = _leaves({name: spelling.item for name, spelling in lists.items()}, np.inf)
+    reach = np.max(list(zip_longest(*(spelling.codec.reach for spelling in lists.values()), fillvalue=0.0)), axis=1)
+    return {
+        name: ListAdapter(alphabet.path, replace(lists[name].codec, item=alphabet.codec, padding=reach), alphabet)
+        for name, alphabet in alphabets.items()
+    }
+
+
+def _clusters(sizes: Mapping[str, float], waste: float) -> Iterator[Sequence[str]]:
+    names = sorted(sizes, key=lambda name: -sizes[name])
     start = 0
     for place, name in enumerate(names):
-        largest, own = sizes[names[start]].classes, sizes[name].classes
-        if own < largest / 2 and (len(names) - place) * (largest - own) > _WASTE_WORTH_A_SHAPE:
+        largest, own = sizes[names[start]], sizes[name]
+        if own < largest / 2 and (len(names) - place) * (largest - own) > waste:
             yield names[start:place]
             start = place
     if names:

@@ -108,6 +108,7 @@ class _Inference:
         sinks = [
             name for name in fields if name not in placed and (name in codec.sinks or _needs_no_place(fields[name]))
         ]
+        sinks.sort(key=lambda name: not _is_text(fields[name]))
         codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, sinks=sinks, links={})
         if isinstance(codec, CausalStructCodec) and codec.unplaced:
             return StructAdapter(column.path, codec, fields)  # `infer` refuses it, together with any others
@@ -115,7 +116,7 @@ class _Inference:
         if isinstance(codec, StructCodec) and codec.order is None and not causal_structs(codec):
             codec = replace(codec, order=sorted(codec.fields, key=lambda name: _rank(fields[name])))
             fields, links = _linked(codec, fields, columns, reorder=True)
-            codec = replace(codec, order=_parents_first(list(codec.parents), links))
+            codec = replace(codec, order=_parents_first(list(codec.parents), links, fields))
         else:
             fields, links = _linked(codec, fields, columns, reorder=False)
         fields = made_alike(fields)
@@ -133,14 +134,21 @@ def _linked(
     return fields | ruled, {name: parent for name, parent, _ in found}
 
 
-def _parents_first(order: list[str], links: dict[str, str]) -> list[str]:
-    rank, before = {name: place for place, name in enumerate(order)}, nx.DiGraph({name: [] for name in order})
+def _parents_first(order: list[str], links: dict[str, str], fields: dict[str, Adapter]) -> list[str]:
+    """A field that must wait for a text waits for them all, since a run of texts compiles once."""
+    before = nx.DiGraph({name: [] for name in order})
     before.add_edges_from((parent, name) for name, parent in links.items())
-    return list(nx.lexicographical_topological_sort(before, rank.get))
+    ranks = {name: (3 if fields[name].codec.composite else 1, place) for place, name in enumerate(order)}
+    ranks |= {name: (2, 0) for name in links if _is_text(fields[links[name]]) and not _is_text(fields[name])}
+    return list(nx.lexicographical_topological_sort(before, ranks.get))
+
+
+def _is_text(adapter: Adapter) -> bool:
+    return isinstance(bare(adapter), TextAdapter)
 
 
 def _rank(adapter: Adapter) -> int:
     """Draw what sorts a list first, and lists last, since their embeddings lose detail."""
     if getattr(bare(adapter).codec, "steps", None) is not None:
         return 0
-    return 3 if adapter.codec.composite else 2 if isinstance(bare(adapter), TextAdapter) else 1
+    return 3 if adapter.codec.composite else 2 if _is_text(adapter) else 1

@@ -1,7 +1,7 @@
 """Adapters for an `EitherCodec`: text, and floats that may be NaN or infinite."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,10 @@ class TextAdapter(Adapter):
     spelling: ListAdapter
     share: float = 1.0
     variety: int = 2**62  # the most spellings in a batch that the field's dictionary has room for
+
+    def with_parts(self, frequent: CategoryAdapter, spelling: ListAdapter) -> "TextAdapter":
+        codec = replace(self.codec, labels=frequent.codec, other=spelling.codec)
+        return replace(self, codec=codec, frequent=frequent, spelling=spelling)
 
     def _spelled(self, array: pa.Array, wanted: np.ndarray) -> pa.Array:
         lengths, points = to_points(array.filter(wanted))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
-import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -210,7 +209,7 @@ class OwnCodecAdapter(LeafAdapter):
 
     @cached_property
     def _dtype(self) -> np.dtype:
-        return jax.eval_shape(lambda: self.codec.blank(1)).dtype
+        return self.codec.shapes(1).dtype
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
         return raw(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array).astype(self._dtype)

@@ -5,7 +5,6 @@ so it changes no causal structure. Axes: N rows, F fields. A level is a number o
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -134,7 +133,7 @@ def _matched(adapter: Linkable, match: Match, remark: str) -> Adapter:
     if not isinstance(adapter, TextAdapter):
         return adapter.with_codec(match=match, note=f"{adapter.codec.note}, {remark}")
     frequent = adapter.frequent.with_codec(match=match, note=f"{adapter.frequent.codec.note}, {remark}")
-    return replace(adapter, frequent=frequent, codec=replace(adapter.codec, labels=frequent.codec))
+    return adapter.with_parts(frequent, adapter.spelling)
 
 
 def _lookup(keys: np.ndarray, groups: np.ndarray, is_class: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ from nestcodec.training.schedule import Limits, Schedule
 from nestcodec.training.steps import Stepper
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
-_WORK_WORTH_OPTIMISING = 4e8  # steps times weights
+_VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit
 
 
 class Training:
@@ -48,7 +48,7 @@ class Training:
         self.flattening = Flattening.of(params)
         self.best, self.fixed = self.flattening.split(params)
         constants = Constants.of(self.flattening, self.fixed, self.records, self.feed.records_a_step)
-        brief = self.schedule.planned * len(self.best) < _WORK_WORTH_OPTIMISING
+        brief = self.schedule.planned * self.feed.records_a_step * self.values_a_record < _VALUES_WORTH_OPTIMISING
         self.stepper = Stepper(root.codec, self.flattening, constants, corpus.records / self.records, brief)
         self.state = self.stepper.placed(initial_state(self.flattening, self.best))
         self.history, self.step, self.position = History(corpus.total), 0, Position()
