@@ -20,10 +20,11 @@ from own_codec import PoissonCodec
 from scipy.stats import ks_2samp
 
 import nestcodec as nc
+from benchmarks.suites.scale import depth
 from nestcodec import streams
 from nestcodec.batches import capacities_for, cut
 from nestcodec.examples import clinic, collider
-from nestcodec.training import corpus
+from nestcodec.training import corpus, schedule
 
 DATA = collider.sample(3000)
 
@@ -65,6 +66,15 @@ def test_a_diverged_fit_is_an_error():
         nc.fit({"x": np.arange(100) % 3}, codecs={"x": Diverging()})
 
 
+def test_a_fit_that_blows_up_goes_back_and_slows_down(monkeypatch):
+    steady = nc.fit(DATA, seed=0).log_prob(DATA).mean()
+    monkeypatch.setattr(schedule, "_PEAK_RATE", 1.0)
+    model = nc.fit(DATA, seed=0)
+    gaps = np.diff(model.history.checked_at, prepend=0)
+    assert gaps.max() > 1.5 * np.median(gaps)  # a check was discarded
+    assert model.log_prob(DATA).mean() == pytest.approx(steady, abs=0.1)
+
+
 def test_one_long_list_does_not_pad_every_batch():
     sizes = np.column_stack([np.ones(5000, int), np.append(np.full(4999, 2), 5000)])
     runs = list(cut(sizes, np.arange(5000), capacities_for(sizes, 512)))
@@ -80,13 +90,10 @@ def test_a_rare_list_does_not_pad_its_siblings():
     assert sum(shape[1:].sum() for _, shape in runs) < 1.3 * sizes[:, 1:].sum()
 
 
-def test_lists_three_deep_train_without_diverging():
-    rng = np.random.default_rng(0)
-    items = pa.array(rng.normal(size=8000))
-    for _ in range(3):
-        items = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, 2, dtype=np.int32), items)
-    losses = nc.fit({"tree": items}, seed=0, max_epochs=12).history.validation_loss
-    assert max(losses) == pytest.approx(8 * np.log(2 * np.pi * np.e) / 2, rel=0.08)
+@pytest.mark.slow
+def test_lists_five_deep_train_without_diverging():
+    checks = np.diff(nc.fit(next(depth(5)), seed=0).history.checked_at, prepend=0)
+    assert checks.max() < 1.5 * np.median(checks)  # none was discarded
 
 
 def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_path, monkeypatch):

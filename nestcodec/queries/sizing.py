@@ -12,8 +12,9 @@ ROOM = 1.25  # for lists a little longer than those in training
 _MOST_ROWS = 4096
 _FEWEST_ROWS = 16
 _FEWEST_WIDE_ROWS = 512  # below this, a wide record's fields each cost more to start than to draw
-_CACHED_FLOATS = 2**23
-_MOST_FLOATS = 2**25
+_CACHED_FLOATS = 2**22
+_MOST_VALUES = 2**23  # in a batch that is drawn
+_MOST_FLOATS = 2**23  # in a batch that is scored
 
 
 class Sizing(NamedTuple):
@@ -29,8 +30,8 @@ class Sizing(NamedTuple):
 
         values = sum(leaf.size for leaf in jax.tree.leaves(codec.shapes(_MOST_ROWS, ROOM)))
         cached = max(_CACHED_FLOATS / _floats(codec, items=False), _FEWEST_WIDE_ROWS)
-        drawing = _rows(min(cached, _MOST_FLOATS / (8 * values / _MOST_ROWS)))
-        return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / 4 / _floats(codec, items=True)))))
+        drawing = _rows(min(cached, _MOST_VALUES * _MOST_ROWS / values))
+        return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / _floats(codec, items=True)))))
 
 
 def _rows(most: float) -> int:

@@ -32,6 +32,8 @@ from nestcodec.training.steps import Stepper
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit
+_DIVERGENCE = 0.25  # nats a value above the best loss
+_MOST_SETBACKS = 5
 
 
 class Training:
@@ -54,16 +56,21 @@ class Training:
         self.history, self.step, self.position = History(corpus.total), 0, Position()
         self.began, self.time_spent = time.monotonic(), 0.0
 
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.schedule.last or self.time_spent >= 1
+
     def run(self, checkpoint: Checkpoint | None, progress: bool | None) -> tuple[Params, History]:
+        untrained = self._validate()
         if checkpoint is not None:
             self._resume(checkpoint)
         batches, saved = self.feed.after(self.position), time.monotonic()
         bar = progress_bar(progress, desc="Training", total=self.schedule.last, initial=self.step)
         with bar, threadpool_limits(1):  # BLAS threads would only fight XLA's for the cores
-            while self.step < self.schedule.last and self.time_spent < 1:
-                self._check(self._advance(batches, bar))
+            while not self.finished:
+                self._check(self._advance(batches, bar), untrained)
                 bar.total = self.schedule.last
-                bar.set_postfix(validation_loss=self.history.validation_loss[-1])
+                bar.set_postfix(validation_loss=min(self.history.validation_loss, default=untrained))
                 # The processes must agree on when, or they would resume from different steps.
                 if checkpoint is not None and mean(time.monotonic() - saved) >= SECONDS_BETWEEN_CHECKPOINTS:
                     checkpoint.save((self.state, self.best), self._notes())
@@ -95,15 +102,23 @@ class Training:
         self.history.epochs += seen / self.records
         return total(sum(map(float, nats))) / seen
 
-    def _check(self, training_loss: float) -> None:
-        """Validate the averaged weights, and keep them if they are the best so far."""
-        average, history = self.state.average, self.history
-        loss = total(self.stepper.nats(self.state, self.feed.validation)) / self.held_out
-        if not (math.isfinite(loss) and math.isfinite(training_loss) and np.isfinite(average).all()):
-            raise NestcodecError(
-                f"Training diverged after {history.epochs:.2g} epochs: the loss is {training_loss}. If a field has a "
-                "codec of your own, check it with nestcodec.testing.check_codec; otherwise try another seed."
-            )
+    def _validate(self) -> float:
+        return total(self.stepper.nats(self.state, self.feed.validation)) / self.held_out
+
+    def _check(self, training_loss: float, untrained: float) -> None:
+        """Keep the averaged weights if they are the best so far. If they have diverged, go back and slow down."""
+        average, history, loss = self.state.average, self.history, self._validate()
+        finite = math.isfinite(loss + training_loss) and np.isfinite(average).all()
+        sound = min([untrained, *history.validation_loss]) + _DIVERGENCE * self.values_a_record
+        if not finite or min(loss, training_loss) > sound:
+            if self.schedule.setbacks == _MOST_SETBACKS or (self.finished and not history.validation_loss):
+                raise NestcodecError(
+                    f"Training diverged after {history.epochs:.2g} epochs: the loss is {training_loss}. If a field has "
+                    "a codec of your own, check it with nestcodec.testing.check_codec; otherwise try another seed."
+                )
+            self.schedule.setbacks += 1
+            self.state = self.stepper.placed(initial_state(self.flattening, self.best))
+            return
         if loss < min(history.validation_loss, default=math.inf):
             self.best = np.array(average)
         history.checked_at.append(history.epochs)

@@ -43,8 +43,9 @@ def pace(slot: Slot) -> float:
     Adam moves every weight equally far, so a layer's output moves more the more inputs it has. At the full rate, the
     chains of wide layers in nested lists diverge.
     """
-    inputs = slot.shape[-1] if slot.name == "weights" and slot.shape else 0
-    return (_INPUTS_AT_FULL_PACE / max(inputs, _INPUTS_AT_FULL_PACE)) ** 0.5
+    inputs = max(slot.shape[-1], 1) if slot.name == "weights" and slot.shape else 1
+    share = _INPUTS_AT_FULL_PACE / inputs
+    return min(1.0, share**0.5, 2 * share)
 
 
 def initial_state(flattening: Flattening, weights: np.ndarray) -> State:

@@ -31,6 +31,7 @@ class Schedule:
     settling: int  # the steps that it takes for the weights to reflect all the data
     between_checks: int
     stopped_by: str
+    setbacks: int = 0  # divergences, each of which halves the rate
 
     @staticmethod
     def plan(steps_an_epoch: float, validation_steps: float, limits: Limits) -> "Schedule":
@@ -46,7 +47,7 @@ class Schedule:
         """Give the rate at `step`, counted from 1, when the share `time_spent` of `max_seconds` is gone."""
         left = min((self.planned + 1 - step) / self.planned, 1 - time_spent) / _COOLING
         cut = (self.last + 1 - step) / (self.last - self.cut_at) if self.cut_at else 1
-        return _PEAK_RATE * min(step / _WARM_UP, left, 1) * cut
+        return _PEAK_RATE * min(step / _WARM_UP, left, 1) * cut / 2**self.setbacks
 
     def review(self, step: int, history: History, values_a_record: float) -> None:
         """Stop early if only the training loss still falls, or if more steps no longer pay.
