@@ -70,9 +70,9 @@ class Axis(NamedTuple):
 AXES = {
     "records": Axis(records, (200_000, 2_000_000, 20_000_000), 1, limit=()),
     "fields": Axis(fields, (10, 100, 500, 1000), 10),
-    "length": Axis(length, (20, 200, 2000, 3333), 20),
+    "length": Axis(length, (20, 200, 2000, 3333), 160),
     "depth": Axis(depth, (1, 3, 10), 10),
-    "categories": Axis(categories, (30, 300, 3000), 5),
+    "categories": Axis(categories, (30, 300, 3000), 10),
 }
 
 

@@ -81,7 +81,9 @@ def effect(
     as_json: bool,
     reading: dict[str, Any],
 ) -> None:
-    """Print the mean outcome under --do minus that under --versus, or under no intervention.
+    """Print an average effect.
+
+    It is the mean outcome under --do minus that under --versus, or under no intervention.
 
     OUTCOME is a number's path, FIELD=CATEGORY, or 'length(LIST)', 'sum(LIST.FIELD)' or 'mean(LIST.FIELD)'.
 
@@ -117,7 +119,7 @@ def interval(
     reading: dict[str, Any],
     **settings: Any,
 ) -> None:
-    """Print an effect with a confidence interval, by fitting again on resampled records.
+    """Print an effect with a confidence interval. It fits again on resampled records.
 
     \b
         nestcodec interval trial.csv re78 --graph graph.dot --others causes --do treat=1 --versus treat=0

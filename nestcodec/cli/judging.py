@@ -24,7 +24,7 @@ _target_option = click.option("--target", help="A field to predict, to measure t
 def evaluate(
     real: Path, synthetic: Path, holdout: Path | None, target: str | None, as_json: bool, reading: dict[str, Any]
 ) -> None:
-    """Print how faithful, useful and original synthetic records are. Needs the extra `report`.
+    """Score synthetic records for fidelity, utility and copying. Needs the extra `report`.
 
     \b
         nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
@@ -53,7 +53,7 @@ def report(
     reading: dict[str, Any],
     **fields: Any,
 ) -> None:
-    """Write one self-contained page that compares synthetic records with real ones. Needs the extra `report`.
+    """Write a page that compares synthetic and real records. Needs the extra `report`.
 
     \b
         nestcodec report train.csv synthetic.csv --holdout test.csv --model people.model -o report.html

@@ -54,7 +54,7 @@ def fit(
 @click.command()
 @options.model_argument
 def info(model_file: Path) -> None:
-    """Show what a model inferred, and what the graph check found.
+    """Show a model's tree and its graph check.
 
     \b
         nestcodec info people.model
@@ -135,7 +135,7 @@ def log_prob(model_file: Path, records: Path, output: Path, by_field: bool, read
     "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the data, graph and model."
 )
 def demo(save: Path | None) -> None:
-    """Estimate a treatment's effect on simulated patients, whose truth is known.
+    """Estimate a known effect on simulated patients.
 
     \b
         nestcodec demo --save clinic

@@ -83,7 +83,9 @@ class CausalStructCodec(FieldsCodec):
         parents = self._placed_parents.get(child)
         if parents is None:
             return "" if child in self.sinks else "(not placed)"
-        return f"<- {', '.join(parents[:8])}{f' and {len(parents) - 8} more' * (len(parents) > 8)}" if parents else ""
+        if len(parents) > 10:
+            return f"<- {', '.join(parents[:8])} and {len(parents) - 8} more"
+        return f"<- {', '.join(parents)}" if parents else ""
 
 
 def refuse_unplaced(paths: Sequence[Path]) -> None:
