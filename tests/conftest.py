@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -7,6 +8,8 @@ import nestcodec as nc
 from nestcodec.examples import clinic, loan
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if jax.__version_info__ < (0, 11):  # Tests mostly compile, so they take the quicker compiler, as brief fits do.
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false".strip()
 
 
 @pytest.fixture(scope="session")

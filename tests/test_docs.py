@@ -17,7 +17,7 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def baseball(data):
-    players = nc.read(data / "baseball-tables" / "players.csv.gz").slice(0, 150)
+    players = nc.read(data / "baseball-tables" / "players.csv.gz").slice(0, 150).select(range(3))
     nc.write(players, "players.csv")
     for name in ("batting", "fielding"):
         rows = nc.read(data / "baseball-tables" / f"{name}.csv.gz").select(range(4))

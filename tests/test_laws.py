@@ -69,7 +69,7 @@ def random_codec(rng, depth):
     return nc.StructCodec(fields) if kind == 2 else nc.CausalStructCodec(fields, [("y", "x")])
 
 
-@pytest.mark.parametrize("seed", [0, 1, 6])
+@pytest.mark.parametrize("seed", [0, 6, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 def test_random_nestings_obey_the_laws(seed):
     laws = [law for law in testing.LAWS if law is not testing.compiled_equals_eager]  # slow, and checked above
     testing.check_codec(random_codec(np.random.default_rng(seed), depth=3), seed, laws=laws)
