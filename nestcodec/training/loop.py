@@ -109,16 +109,19 @@ class Training:
         """Keep the averaged weights if they are the best so far. If they have diverged, go back and slow down."""
         average, history, loss = self.state.average, self.history, self._validate()
         finite = math.isfinite(loss + training_loss) and np.isfinite(average).all()
-        sound = min([untrained, *history.validation_loss]) + _DIVERGENCE * self.values_a_record
-        if not finite or min(loss, training_loss) > sound:
-            if self.schedule.setbacks == _MOST_SETBACKS or (self.finished and not history.validation_loss):
-                raise NestcodecError(
-                    f"Training diverged after {history.epochs:.2g} epochs: the loss is {training_loss}. If a field has "
-                    "a codec of your own, check it with nestcodec.testing.check_codec; otherwise try another seed."
-                )
+        # Overfitting raises the validation loss alone.
+        rise = loss - min([untrained, *history.validation_loss])
+        training_rise = training_loss - min(history.training_loss, default=untrained)
+        blown_up = not finite or min(rise, training_rise) > _DIVERGENCE * self.values_a_record
+        if blown_up and self.schedule.setbacks < _MOST_SETBACKS and not self.finished:
             self.schedule.setbacks += 1
             self.state = self.stepper.placed(initial_state(self.flattening, self.best))
             return
+        if not finite:
+            raise NestcodecError(
+                f"Training diverged after {history.epochs:.2g} epochs: the loss is {training_loss}. If a field has a "
+                "codec of your own, check it with nestcodec.testing.check_codec; otherwise try another seed."
+            )
         if loss < min(history.validation_loss, default=math.inf):
             self.best = np.array(average)
         history.checked_at.append(history.epochs)
