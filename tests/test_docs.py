@@ -20,7 +20,7 @@ def baseball(data):
     players = nc.read(data / "baseball-tables" / "players.csv.gz").slice(0, 150).select(range(3))
     nc.write(players, "players.csv")
     for name in ("batting", "fielding"):
-        rows = nc.read(data / "baseball-tables" / f"{name}.csv.gz").select(range(4))
+        rows = nc.read(data / "baseball-tables" / f"{name}.csv.gz").select(range(3))
         nc.write(rows.filter(pc.field("players_id").isin(players["id"])), f"{name}.csv")
 
 

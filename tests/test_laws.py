@@ -47,9 +47,19 @@ CODECS = {
 }
 
 
+COMPILED_LAWS = [law for law in testing.LAWS if law is not testing.compiled_equals_eager]
+SLOW_WHEN_EAGER = ["text", "sorted list", "struct", "pooled"]
+
+
 @pytest.mark.parametrize("name", CODECS)
 def test_codec_obeys_the_laws(name):
-    testing.check_codec(CODECS[name])
+    testing.check_codec(CODECS[name], laws=COMPILED_LAWS if name in SLOW_WHEN_EAGER else testing.LAWS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SLOW_WHEN_EAGER)
+def test_a_large_codec_is_the_same_compiled_and_eager(name):
+    testing.check_codec(CODECS[name], laws=[testing.compiled_equals_eager])
 
 
 def test_no_public_codec_is_missing_from_the_suite():
@@ -69,10 +79,9 @@ def random_codec(rng, depth):
     return nc.StructCodec(fields) if kind == 2 else nc.CausalStructCodec(fields, [("y", "x")])
 
 
-@pytest.mark.parametrize("seed", [0, 6, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 7))])
 def test_random_nestings_obey_the_laws(seed):
-    laws = [law for law in testing.LAWS if law is not testing.compiled_equals_eager]  # slow, and checked above
-    testing.check_codec(random_codec(np.random.default_rng(seed), depth=3), seed, laws=laws)
+    testing.check_codec(random_codec(np.random.default_rng(seed), depth=3), seed, laws=COMPILED_LAWS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -132,9 +132,10 @@ def test_several_devices_give_the_fit_of_one(tmp_path):
     np.testing.assert_allclose(several.log_prob(DATA), one.log_prob(DATA), atol=0.05)
 
 
-def test_two_processes_give_one_model_as_good_as_that_of_one(tmp_path):
-    patients, held_out = clinic.sample(2000), clinic.sample(3000, seed=1)
-    pq.write_table(patients.sort_by("age"), tmp_path / "data.parquet", row_group_size=500)
+@pytest.mark.parametrize("simulator", [collider, pytest.param(clinic, marks=pytest.mark.slow)], ids=["flat", "nested"])
+def test_two_processes_give_one_model_as_good_as_that_of_one(simulator, tmp_path):
+    records, held_out = simulator.sample(2000), simulator.sample(3000, seed=1)
+    pq.write_table(records.sort_by(records.column_names[0]), tmp_path / "data.parquet", row_group_size=500)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -144,7 +145,7 @@ def test_two_processes_give_one_model_as_good_as_that_of_one(tmp_path):
     )
     first, second = (nc.load(tmp_path / f"{number}.model") for number in (0, 1))
     assert jax.tree.all(jax.tree.map(np.array_equal, first.params, second.params))
-    one = nc.fit(patients, seed=0, max_epochs=6)
+    one = nc.fit(records, seed=0, max_epochs=6)
     assert first.log_prob(held_out).mean() == pytest.approx(one.log_prob(held_out).mean(), abs=0.05)
 
 
