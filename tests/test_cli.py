@@ -83,6 +83,7 @@ def test_evaluate_and_report(folder):
     assert "CausalStruct" in (folder / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_related_tables_go_from_files_to_synthetic_files(folder):
     rng = np.random.default_rng(0)
     nc.write(pa.table({"id": np.arange(200), "vip": rng.random(200) < 0.5}), "users.csv")

@@ -108,6 +108,7 @@ def test_impute_draws_from_the_posterior_and_keeps_the_rest(model):
 
 
 @pytest.mark.filterwarnings("ignore:[1-3] records are so unusual")
+@pytest.mark.slow
 def test_impute_many_holes_in_one_list(clinic_model):
     records = clinic.sample(300, seed=5)
     records = records.filter(pc.is_in(pc.list_value_length(records["visits"]), pa.array([5, 6])))

@@ -115,6 +115,7 @@ def test_draws_and_unseen_categories(model):
     assert model.log_prob(factual).mean() < model.log_prob(shop(30, seed=2)).mean() - 5
 
 
+@pytest.mark.slow
 def test_nulls_under_do(model):
     assert model.sample(500, {"spend": None})["spend"].null_count == 500
     assert model.sample(500, {"spend": 21.505})["spend"].to_pylist() == [21.505] * 500

@@ -134,6 +134,7 @@ def test_a_shift_warns_outside_the_training_range_and_is_refused_outside_the_typ
             model.counterfactual(data, {"dose": nc.Shift(delta)})
 
 
+@pytest.mark.slow
 def test_an_effect_that_skips_what_cannot_reach_the_outcome_equals_the_whole_samples():
     rng = np.random.default_rng(0)
     dose, notes = rng.random(300) < 0.5, [list(range(length)) for length in rng.integers(4, size=300)]
@@ -159,6 +160,7 @@ def wards(n, dose=None, seed=0):
     return pa.table({"stays": pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype("int32"), stays)})
 
 
+@pytest.mark.slow
 def test_causal_structs_nest_in_each_other_in_a_list():
     number = nc.NumericalCodec
     care = nc.CausalStructCodec(
@@ -182,6 +184,7 @@ def test_causal_structs_nest_in_each_other_in_a_list():
         model.sample(5, {"stays.outcome": "wrose"})
 
 
+@pytest.mark.slow
 def test_a_confidence_interval_has_the_width_that_theory_gives():
     rng = np.random.default_rng(0)
     treated = rng.random(1600) < 0.5

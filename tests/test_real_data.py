@@ -130,6 +130,7 @@ def test_keys_are_fresh_and_unique_in_a_like_format():
         assert pc.all(pc.match_substring_regex(ours[name].cast(pa.string()), pattern)).as_py()
 
 
+@pytest.mark.slow
 def test_text_is_spelled_like_the_real_text():
     n = 300_000
     streets = RNG.choice(["Ölweg", "長安街", "Main Street"], n)
@@ -160,6 +161,7 @@ def test_inferred_choices_can_be_overridden():
     assert "agrees" not in tree
 
 
+@pytest.mark.slow
 def test_a_table_too_small_for_any_frequent_value_still_fits():
     names = [f"{first} {last}" for first in ("Ann", "Bob", "Cyd") for last in ("Mann", "Noon", "Annan", "Boon")]
     data = pd.DataFrame(
@@ -171,6 +173,7 @@ def test_a_table_too_small_for_any_frequent_value_still_fits():
     assert pc.mean(pc.is_in(ours["name"].cast(pa.string()), pa.array(names))).as_py() < 0.05
 
 
+@pytest.mark.slow
 def test_do_warns_of_a_list_that_runs_backwards_in_time():
     days = (19_000 - np.arange(600) % 3).astype("datetime64[D]")
     events = pa.StructArray.from_arrays([pa.array(days), pa.array(RNG.random(600) < 0.5)], ["day", "hit"])

@@ -98,6 +98,7 @@ def test_every_leaf_type_is_sampled():
     assert sample["ordered"].chunk(0).dictionary.to_pylist() == ["low", "mid", "high"]
 
 
+@pytest.mark.slow
 def test_nested_types_are_sampled(tmp_path):
     sample = check_sample(pa.table({name: NESTED[name] for name in ("pairs", "map", "struct")}), max_epochs=1)
     assert all(len(dict(entries)) == len(entries) for entries in sample["map"].drop_null().to_pylist())
