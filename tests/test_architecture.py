@@ -11,11 +11,12 @@ import nestcodec as nc
 
 PACKAGE = Path(nc.__file__).parent
 LAYERS = [
-    "errors counting history progress compiling",
+    "errors counting history progress compiling vocabulary",
     "names arguments read_options",
     "codecs",
     "codecs_causal",
     "arrays",
+    "identifiers",
     "schemas files streams examples",
     "related evaluation batches network trees",
     "queries storage testing",
