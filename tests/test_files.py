@@ -162,3 +162,9 @@ def test_typed_values(text, kind, value):
 def test_doubtful_values_are_refused(text, kind):
     with pytest.raises(NestcodecError, match="'dose'"):
         parse_value(text, kind, "dose")
+
+
+def test_the_formula_guard_can_be_left_out(tmp_path):
+    write({"=a": ["@x", "+1 555"], "t": [timedelta(seconds=-1)] * 2}, tmp_path / "t.csv", formula_guard=False)
+    rows = list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))
+    assert rows == [["=a", "t"], ["@x", "-PT1.000000S"], ["+1 555", "-PT1.000000S"]]

@@ -30,6 +30,7 @@ def _question(schema: Any, outcome: str, do: tuple[str, ...], versus: tuple[str,
 @options.model_argument
 @click.argument("records", type=INPUT)
 @options.output_option()
+@options.formula_guard_option
 @options.do_option()
 @click.option("--do-file", type=INPUT, help="A table of interventions, with a row for each record.")
 @click.option("--draws", default=1, type=click.IntRange(min=1), help="Posterior draws of each record.")
@@ -39,6 +40,7 @@ def counterfactual(
     model_file: Path,
     records: Path,
     output: Path,
+    formula_guard: bool,
     do: tuple[str, ...],
     do_file: Path | None,
     draws: int,
@@ -59,7 +61,7 @@ def counterfactual(
     rows = do_file and records_for(model.schema, do_file, reading).to_table()
     changes = assignments.per_record(rows) | assignments.interventions(do, model.schema)
     dataset = records_for(model.schema, records, reading)
-    write_with_progress(model.counterfactual_batches(dataset, changes, seed, draws), output)
+    write_with_progress(model.counterfactual_batches(dataset, changes, seed, draws), output, formula_guard)
 
 
 @click.command()
@@ -135,10 +137,17 @@ def interval(
 @click.argument("records", type=INPUT)
 @click.option("--field", "fields", multiple=True, required=True, help="A field whose nulls to fill. Repeat for more.")
 @options.output_option()
+@options.formula_guard_option
 @options.seed_option
 @options.reading_options
 def impute(
-    model_file: Path, records: Path, fields: tuple[str, ...], output: Path, seed: int | None, reading: dict[str, Any]
+    model_file: Path,
+    records: Path,
+    fields: tuple[str, ...],
+    output: Path,
+    formula_guard: bool,
+    seed: int | None,
+    reading: dict[str, Any],
 ) -> None:
     """Fill nulls with draws given the other fields. The result is real data.
 
@@ -147,7 +156,8 @@ def impute(
     """
     model = nc.load(model_file)
     check_output(output, model_file, records, schema=model.schema)
-    write_with_progress(model.impute_batches(records_for(model.schema, records, reading), fields, seed), output)
+    filled = model.impute_batches(records_for(model.schema, records, reading), fields, seed)
+    write_with_progress(filled, output, formula_guard)
 
 
 COMMANDS = (effect, interval, counterfactual, impute)

@@ -67,6 +67,7 @@ def info(model_file: Path) -> None:
 @options.model_argument
 @click.option("-n", "count", type=click.IntRange(min=0), help="How many records. By default, as many as in training.")
 @options.output_option()
+@options.formula_guard_option
 @options.do_option()
 @click.option("--given", multiple=True, metavar="FIELD=VALUE", help="Condition, also with >= or <=. Repeat for a set.")
 @click.option("--do-file", type=INPUT, help="A table of interventions, with a row for each record.")
@@ -78,6 +79,7 @@ def sample(
     model_file: Path,
     count: int | None,
     output: Path,
+    formula_guard: bool,
     do: tuple[str, ...],
     given: tuple[str, ...],
     do_file: Path | None,
@@ -110,16 +112,19 @@ def sample(
         seed,
         (int(part) - 1, int(parts)),
     )
-    write_with_progress(reader, output, count // int(parts))
+    write_with_progress(reader, output, formula_guard, count // int(parts))
 
 
 @click.command("log-prob")
 @options.model_argument
 @click.argument("records", type=INPUT)
 @options.output_option()
+@options.formula_guard_option
 @click.option("--by-field", is_flag=True, help="Write a column for each field.")
 @options.reading_options
-def log_prob(model_file: Path, records: Path, output: Path, by_field: bool, reading: dict[str, Any]) -> None:
+def log_prob(
+    model_file: Path, records: Path, output: Path, formula_guard: bool, by_field: bool, reading: dict[str, Any]
+) -> None:
     """Write each record's log-probability.
 
     \b
@@ -127,7 +132,8 @@ def log_prob(model_file: Path, records: Path, output: Path, by_field: bool, read
     """
     check_output(output, model_file, records)
     model = nc.load(model_file)
-    write_with_progress(model.log_prob_batches(records_for(model.schema, records, reading), by_field), output)
+    scores = model.log_prob_batches(records_for(model.schema, records, reading), by_field)
+    write_with_progress(scores, output, formula_guard)
 
 
 @click.command()

@@ -18,6 +18,13 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 model_argument = click.argument("model_file", metavar="MODEL", type=FILE)
 seed_option = click.option("--seed", type=click.IntRange(min=0), help="Makes the result repeatable.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+formula_guard_option = click.option(
+    "--no-formula-guard",
+    "formula_guard",
+    flag_value=False,
+    default=True,
+    help="In CSV, put no apostrophe before text that a spreadsheet would run. For loading into a database.",
+)
 
 
 def output_option(what: str = "The file to write. Its suffix gives the format.") -> Command:

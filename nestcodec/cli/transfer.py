@@ -35,7 +35,9 @@ def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds
     return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset
 
 
-def write_with_progress(reader: "pa.RecordBatchReader", output: Path, total: int | None = None) -> None:
+def write_with_progress(
+    reader: "pa.RecordBatchReader", output: Path, formula_guard: bool, total: int | None = None
+) -> None:
     import pyarrow as pa
 
     from nestcodec.progress import progress_bar
@@ -46,4 +48,4 @@ def write_with_progress(reader: "pa.RecordBatchReader", output: Path, total: int
                 yield batch
                 bar.update(batch.num_rows)
 
-    nc.write(pa.RecordBatchReader.from_batches(reader.schema, counted()), output)
+    nc.write(pa.RecordBatchReader.from_batches(reader.schema, counted()), output, formula_guard)

@@ -60,15 +60,14 @@ def _floats(values: pa.Array) -> pa.Array:
     return pc.if_else(whole, joined(texts, ".0"), texts)
 
 
-def csv_cells(column: pa.Array) -> pa.Array:
+def csv_cells(column: pa.Array, formula_guard: bool) -> pa.Array:
     """Give a column that Arrow's CSV writer spells exactly and safely."""
     values = decoded(column)
-    if is_string(values.type):
-        return escape_formulas(values.cast(TEXT))
+    if is_string(values.type) or pa.types.is_duration(values.type):
+        texts = values.cast(TEXT) if is_string(values.type) else _iso_durations(values)
+        return escape_formulas(texts) if formula_guard else texts
     if is_bytes(values.type):
         return _hexadecimal(values)
-    if pa.types.is_duration(values.type):
-        return escape_formulas(_iso_durations(values))
     return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
 
 

@@ -13,7 +13,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike, check_destination, replacing
 from nestcodec.files.formats import compression_of, format_of, open_stream
 from nestcodec.files.frames import as_table
-from nestcodec.files.rendering import TEXT, concatenated, csv_cells, escape_formulas, json_texts
+from nestcodec.files.rendering import TEXT, concatenated, csv_cells, json_texts
 
 _BATCH_ROWS = 65_536
 _ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 262_144, 64 << 20
@@ -51,22 +51,23 @@ def _refusal(kind: str, schema: pa.Schema) -> str | None:
     return None
 
 
-def write(data: Any, path: PathLike) -> None:
+def write(data: Any, path: PathLike, formula_guard: bool = True) -> None:
     """Write a table, or stream a `RecordBatchReader`, in the format and compression that the suffix names.
 
-    An existing file is replaced only once the new one is complete.
+    An existing file is replaced only once the new one is complete. In CSV and TSV, text that a spreadsheet would
+    run as a formula gets an apostrophe in front; `formula_guard=False` leaves it as it is, for loading into a database.
     """
     if not isinstance(data, pa.RecordBatchReader):
         data = as_table(data).to_reader(_BATCH_ROWS)
     check_writable(path, data.schema)
     with replacing(path) as temporary, open_stream(temporary, "wb", compression_of(Path(path))) as sink:
         try:
-            _write(format_of(Path(path)), sink, data.schema, data)
+            _write(format_of(Path(path)), sink, data.schema, data, formula_guard)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise NestcodecError(f"Cannot write {path}: {error}") from error
 
 
-def _write(kind: str, sink: Any, schema: pa.Schema, batches: Batches) -> None:
+def _write(kind: str, sink: Any, schema: pa.Schema, batches: Batches, formula_guard: bool = True) -> None:
     if kind == "parquet":
         with pq.ParquetWriter(sink, schema) as writer:
             for group in _row_groups(batches):
@@ -77,7 +78,7 @@ def _write(kind: str, sink: Any, schema: pa.Schema, batches: Batches) -> None:
             for batch in _with_growing_dictionaries(batches) if kind == "ipc" else batches:
                 writer.write_batch(batch)
     elif kind in ("csv", "tsv"):
-        _write_delimited(sink, schema, batches, "," if kind == "csv" else "\t")
+        _write_delimited(sink, schema, batches, "," if kind == "csv" else "\t", formula_guard)
     else:
         _write_json(sink, batches, one_per_line=kind == "jsonl")
 
@@ -105,13 +106,13 @@ def _with_growing_dictionaries(batches: Batches) -> Iterator[pa.RecordBatch]:
         previous = batch.slice(0, 1)
 
 
-def _write_delimited(sink: Any, schema: pa.Schema, batches: Batches, delimiter: str) -> None:
-    names = escape_formulas(pa.array(schema.names, TEXT)).to_pylist()
+def _write_delimited(sink: Any, schema: pa.Schema, batches: Batches, delimiter: str, formula_guard: bool) -> None:
+    names = csv_cells(pa.array(schema.names, TEXT), formula_guard).to_pylist()
     header = pa.table([pa.nulls(0)] * len(names), names)
     pyarrow.csv.write_csv(header, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
     for batch in batches:
-        cells = [csv_cells(column) for column in batch.columns]
+        cells = [csv_cells(column, formula_guard) for column in batch.columns]
         if len(cells) == 1 and cells[0].null_count:  # readers skip a blank line
             cells = [cells[0].cast(TEXT).fill_null("")]
         pyarrow.csv.write_csv(pa.table(cells, names), sink, options)
