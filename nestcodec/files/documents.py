@@ -4,25 +4,21 @@ The standard library parses the text, because Arrow's reader rounds large intege
 array nor a field whose type varies.
 """
 
-import itertools
 import json
 import re
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import offsets_of
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.files.columns import refuse_unknown_text_columns, typed_columns, without
+from nestcodec.files.objects import Builder
 from nestcodec.read_options import ReadOptions, spelled
 
 _SPACE = re.compile(r"\s*")
-_KINDS = {dict: "an object", list: "a list", str: "a text", bool: "a boolean", int: "a number", float: "a number"}
-_MOST_KEYS = 20_000
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -87,63 +83,27 @@ def read_documents(text: str, one_per_line: bool, options: ReadOptions) -> pa.Ta
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise NestcodecError(f"Record {number} is {json.dumps(record)[:40]}, not an object with named fields.")
-    builder = _Builder(options)
-    table = pa.table(builder.fields(records, ""))
-    refuse_unknown_text_columns(options, builder.paths)
+    paths = []
+
+    def scalars(values: list[Any], path: str) -> pa.Array:
+        paths.append(path)
+        return _scalars(values, path, options)
+
+    table = pa.table(Builder(scalars).columns(records))
+    refuse_unknown_text_columns(options, paths)
     return table
 
 
-class _Builder:
-    """Builds each field's array from the Python values that it takes across all records."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
-        self.paths: list[str] = []
-
-    def fields(self, objects: list[dict[str, Any]], prefix: str) -> dict[str, pa.Array]:
-        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
-        if len(keys) > _MOST_KEYS:
-            raise NestcodecError(
-                f"The objects in {prefix[:-1] or 'the file'} have {len(keys):,} different keys, which would each be a "
-                'field. Save such a mapping as a list of {"key": ..., "value": ...} objects.'
-            )
-        return {key: self.array([found.get(key) for found in objects], prefix + key) for key in keys}
-
-    def array(self, values: list[Any], path: str) -> pa.Array:
-        kinds = set(map(type, values)) - {type(None)}
-        if not kinds & {dict, list}:
-            return self.scalars(values, kinds, path)
-        if len(kinds) > 1:  # many programs write [], {} or "" for "nothing here", whatever the field's type
-            values = [None if value in ([], {}, "") else value for value in values]
-            kinds = set(map(type, values)) - {type(None)}
-            if len(kinds) > 1 and kinds & {dict, list}:
-                found = {_KINDS[type(value)]: json.dumps(value)[:40] for value in values[::-1] if value is not None}
-                examples = " and ".join(f"{kind} ({example})" for kind, example in found.items())
-                raise NestcodecError(f"Field {path!r} holds both {examples}. Give it the same shape in every record.")
-            return self.array(values, path)
-        absent = pa.array([value is None for value in values])
-        if kinds == {dict}:
-            fields = self.fields([value or {} for value in values], f"{path}.")
-            if not fields:
-                return pa.nulls(len(values))
-            return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=absent)
-        lists = [value or () for value in values]
-        offsets = pa.array(offsets_of(np.fromiter(map(len, lists), np.int64)), pa.int32())
-        return pa.ListArray.from_arrays(offsets, self.array(list(itertools.chain(*lists)), path), mask=absent)
-
-    def scalars(self, values: list[Any], kinds: set[type], path: str) -> pa.Array:
-        self.paths.append(path)
-        as_text = path in self.options.text
-        if (kinds <= {int, float} or kinds == {bool}) and not as_text and not self.options.missing:
-            with suppress(OverflowError, pa.ArrowInvalid):  # integers too long for their type go the way of text
-                return pa.array(values)
-        if not kinds:
-            return pa.nulls(len(values))
-        spelled_out = (
-            values if kinds == {str} else [v if v is None or type(v) is str else json.dumps(v) for v in values]
-        )
-        texts = without(pa.array(spelled_out, pa.string()), () if as_text else self.options.missing)
-        typed = typed_columns({path: texts}, self.options, quoted=[path] if kinds == {str} else []).get(path, texts)
-        if pa.types.is_floating(typed.type) and "NaN" in values:  # how `write` tells NaN from null
-            return pc.if_else(pc.equal(texts, "NaN"), float("nan"), typed)
-        return typed
+def _scalars(values: list[Any], path: str, options: ReadOptions) -> pa.Array:
+    kinds, as_text = set(map(type, values)) - {type(None)}, path in options.text
+    if (kinds <= {int, float} or kinds == {bool}) and not as_text and not options.missing:
+        with suppress(OverflowError, pa.ArrowInvalid):  # integers too long for their type go the way of text
+            return pa.array(values)
+    if not kinds:
+        return pa.nulls(len(values))
+    spelled_out = values if kinds == {str} else [v if v is None or type(v) is str else json.dumps(v) for v in values]
+    texts = without(pa.array(spelled_out, pa.string()), () if as_text else options.missing)
+    typed = typed_columns({path: texts}, options, quoted=[path] if kinds == {str} else []).get(path, texts)
+    if pa.types.is_floating(typed.type) and "NaN" in values:  # how `write` tells NaN from null
+        return pc.if_else(pc.equal(texts, "NaN"), float("nan"), typed)
+    return typed
