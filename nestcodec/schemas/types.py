@@ -24,11 +24,22 @@ from nestcodec.names import Path, dotted
 MAX_DEPTH = 16
 MAX_FIELDS = 5_000
 Dictionaries = Mapping[Path, pa.Array]
+OnDictionary = Callable[[Path, pa.Array, bool], None] | None  # hears of each one's labels, and whether it is ordered
 _is = pa.types
 
 
 def item_field(kind: pa.DataType) -> pa.Field:
     return kind.field(0)
+
+
+def with_item(kind: pa.DataType, item: pa.Field) -> pa.DataType:
+    """Give the same variant of list, with other items."""
+    if _is.is_map(kind):
+        return pa.map_(*item.type, keys_sorted=kind.keys_sorted)
+    if _is.is_fixed_size_list(kind):
+        return pa.list_(item, kind.list_size)
+    variants = (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+    return next(variant(item) for variant in variants if variant(item).id == kind.id)
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -59,9 +70,7 @@ def field_paths(kind: pa.DataType, path: Path = (), depth: int = 0) -> Iterator[
             yield from field_paths(field.type, (*path, field.name), depth + 1)
 
 
-def simplify(
-    array: pa.Array, kind: pa.DataType, path: Path = (), on_dictionary: Callable[[Path, pa.Array], None] | None = None
-) -> pa.Array:
+def simplify(array: pa.Array, kind: pa.DataType, path: Path = (), on_dictionary: OnDictionary = None) -> pa.Array:
     """Convert `array` to the plain type `kind`, taking struct fields by name."""
     if isinstance(array, pa.ExtensionArray):
         return simplify(array.storage, kind, path, on_dictionary)
@@ -70,7 +79,7 @@ def simplify(
     if _is.is_dictionary(array.type):
         dictionary = simplify(array.dictionary, kind, path)
         if on_dictionary is not None:
-            on_dictionary(path, dictionary)
+            on_dictionary(path, dictionary, array.type.ordered)
         return dictionary.take(array.indices)
     if _is.is_null(array.type):
         return pa.nulls(len(array), kind)
@@ -96,6 +105,8 @@ def simplify(
 
 def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path = ()) -> pa.Array:
     """Undo `simplify`. A dictionary starts with its entry in `dictionaries`, so that batches agree on the order."""
+    if array.type == kind:
+        return array
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, restore(array, kind.storage_type, dictionaries, path))
     if _is.is_run_end_encoded(kind):
@@ -106,9 +117,7 @@ def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path
         return pa.DictionaryArray.from_arrays(indices, restore(values, kind.value_type, {}), ordered=kind.ordered)
     nulls = array.is_null() if array.null_count else None
     if _is.is_struct(kind):
-        columns = [
-            restore(_filled(array.field(n), f), f.type, dictionaries, (*path, f.name)) for n, f in enumerate(kind)
-        ]
+        columns = [restore(_filled(array.field(f.name), f), f.type, dictionaries, (*path, f.name)) for f in kind]
         return make_struct(kind, columns, len(array), nulls)
     return _restore_lists(array, kind, dictionaries, path, nulls) if is_list(kind) else array.cast(kind)
 
@@ -150,7 +159,7 @@ def _without_repeated_keys(lengths: np.ndarray, entries: pa.Array) -> tuple[np.n
     return np.bincount(owner[first], minlength=len(lengths)), entries.take(first)
 
 
-def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: Callable[..., None] | None = None) -> pa.Array:
+def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: OnDictionary = None) -> pa.Array:
     """Give a table's rows as one array of the plain struct type of `schema`."""
     kind = record_type(schema)
     batches = [batch for batch in table.to_batches() if batch.num_rows]

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from typing import IO
 
 import jax
 import numpy as np
@@ -17,7 +17,8 @@ import pyarrow.dataset as ds
 
 from nestcodec.arrays import is_list, is_quantity, is_text, list_parts, valid_rows
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path as FieldPath
+from nestcodec.names import Path
+from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.types import as_records
 from nestcodec.streams import tables
@@ -26,7 +27,7 @@ from nestcodec.training.processes import gathered
 MIN_TRAINING_RECORDS = 10
 IN_MEMORY_BYTES = 96 * 2**20
 _SAMPLED_SHARDS = 6  # of larger data, this many shards make up about that size
-_MOST_SHARDS = 900  # each is an open file while the records are dealt out
+_MOST_SHARDS = 900  # with more, the pieces that each is read in would be too small
 
 
 @dataclass(frozen=True)
@@ -38,28 +39,27 @@ class Corpus:
     validation: pa.Array
     records: int  # in the shards, which hold this process's part of the data
     total: int
-    dictionaries: dict[FieldPath, pa.Array]
+    dictionaries: dict[Path, pa.Array]
 
 
 @contextmanager
 def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int) -> Iterator[Corpus]:
-    """Read the data once. If it is too large to keep, deal its records at random into temporary files."""
+    """Read the data once. If it is too large to keep, deal its records at random into a temporary file.
+
+    The file has no name, so it vanishes with the process however that ends.
+    """
     total, rng = dataset.count_rows(), np.random.default_rng(seed)
-    dictionaries: dict[FieldPath, pa.Array] = {}
+    vocabulary = Vocabulary()
     if total < MIN_TRAINING_RECORDS:
         found = f"only {total}" if total else "no"
         raise NestcodecError(f"The data has {found} records, and a model needs at least {MIN_TRAINING_RECORDS}.")
 
-    def note_dictionary(path: FieldPath, values: pa.Array) -> None:
-        if len(known := dictionaries.get(path, values[:0])) < 100_000:
-            dictionaries[path] = pa.concat_arrays([known, values]).unique()
-
     part_of_data = jax.process_index(), jax.process_count()
-    parts = (as_records(table, schema, note_dictionary) for table in tables(dataset, schema.names, part_of_data))
+    parts = (as_records(table, schema, vocabulary.note) for table in tables(dataset, schema.names, part_of_data))
     first: list[pa.Array] = []
     while sum(held.nbytes for held in first) <= IN_MEMORY_BYTES and (part := next(parts, None)) is not None:
         first.append(part)
-    with tempfile.TemporaryDirectory(prefix="nestcodec-") as folder:
+    with ExitStack() as stack:
         own, extras = sum(map(len, first)), []
         if part is None:
             whole = pa.concat_arrays(list(_drained(first)))
@@ -67,14 +67,15 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
         else:
             expected = sum(part.nbytes for part in first) * total / own / jax.process_count()
             count = min(_SAMPLED_SHARDS * math.ceil(expected / IN_MEMORY_BYTES), _MOST_SHARDS)
-            files = [Path(folder, f"{number}.arrow") for number in range(count)]
             try:
-                own, extremes = _deal(chain(_drained(first), parts), files, rng)
+                file = stack.enter_context(tempfile.TemporaryFile())
+                own, extremes = _deal(chain(_drained(first), parts), part.type, file, count, rng)
             except OSError as error:
                 raise NestcodecError(
-                    f"Cannot shuffle the data in {folder}: {error}. Point TMPDIR at more room."
+                    f"Cannot shuffle the data in {tempfile.gettempdir()}: {error}. Point TMPDIR at more room."
                 ) from None
-            extras, shards = [extremes], [partial(_read_shard, file) for file in files]
+            reader = pa.ipc.open_file(file)
+            extras, shards = [extremes], [partial(_read_shard, reader, shard, count) for shard in range(count)]
         sample = shards[0]()
         if validation is None:
             held, read_first = np.zeros(len(sample), bool), shards[0]
@@ -82,14 +83,13 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
             checks = sample.filter(held)
             shards[0], own = lambda: read_first().filter(~held), own - len(checks)
         else:
-            checks = as_records(validation[jax.process_index() :: jax.process_count()], schema, note_dictionary)
+            checks = as_records(validation[jax.process_index() :: jax.process_count()], schema, vocabulary.note)
             # Extremes alone, so that the model can score these records but learns nothing else from them.
             extras.append(_extremes(checks))
         extras = [*(read() for read in shards[1:_SAMPLED_SHARDS]), *extras]
         sample = gathered(pa.concat_arrays([sample, *_drained(extras)]) if extras else sample)
         pa.default_memory_pool().release_unused()
-        dictionaries = {path: gathered(values).unique() for path, values in sorted(dictionaries.items())}
-        yield Corpus(sample, shards, checks, own, total, dictionaries)
+        yield Corpus(sample, shards, checks, own, total, vocabulary.merged(gathered))
 
 
 def resampled(records: pa.Array, rng: np.random.Generator) -> Corpus:
@@ -113,28 +113,30 @@ def _extremes(records: pa.Array) -> pa.Array:
     return records.take(np.unique(np.fromiter(_extreme_rows(records), int)))
 
 
-def _deal(parts: Iterator[pa.Array], files: Sequence[Path], rng: np.random.Generator) -> tuple[int, pa.Array]:
-    """Write each record to a random file. Give their number, and the extreme records of all but the sampled files."""
-    with ExitStack() as stack:
-        writers, extremes, count = [], None, 0
+def _deal(
+    parts: Iterator[pa.Array], kind: pa.DataType, file: IO[bytes], shards: int, rng: np.random.Generator
+) -> tuple[int, pa.Array]:
+    """Give each record to a random shard. Give their number, and the extreme records of all but the sampled shards.
+
+    Each part becomes a batch for every shard, so batch b of the file belongs to shard b % `shards`.
+    """
+    extremes, count, options = pa.array([], kind), 0, pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_file(file, pa.schema(kind), options=options) as writer:
         for part in parts:
-            if extremes is None:
-                schema, extremes = pa.schema(part.type), part[:0]
-                options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-                writers = [stack.enter_context(pa.ipc.new_stream(file, schema, options=options)) for file in files]
-            shard = rng.integers(len(files), size=len(part))
+            shard = rng.integers(shards, size=len(part))
             dealt = part.take(np.argsort(shard, kind="stable"))
-            ends = np.cumsum(np.bincount(shard, minlength=len(files)))
-            for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
+            ends = np.cumsum(np.bincount(shard, minlength=shards))
+            for start, end in zip([0, *ends], ends, strict=False):
                 writer.write(pa.RecordBatch.from_struct_array(dealt[start:end]))
             extremes = _extremes(pa.concat_arrays([extremes, dealt[ends[_SAMPLED_SHARDS - 1] :]]))
             count += len(part)
+    file.flush()
     return count, extremes
 
 
-def _read_shard(file: Path) -> pa.Array:
-    with pa.ipc.open_stream(file) as reader:
-        return pa.concat_arrays([batch.to_struct_array() for batch in reader])
+def _read_shard(reader: pa.ipc.RecordBatchFileReader, shard: int, shards: int) -> pa.Array:
+    numbers = range(shard, reader.num_record_batches, shards)
+    return pa.concat_arrays([reader.get_batch(number).to_struct_array() for number in numbers])
 
 
 def _extreme_rows(array: pa.Array) -> Iterator[int | np.integer]:
