@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from own_codec import PoissonCodec
 from scipy.stats import ks_2samp
 
@@ -23,8 +24,9 @@ import nestcodec as nc
 from benchmarks.suites.scale import depth
 from nestcodec import streams
 from nestcodec.batches import capacities_for, cut
+from nestcodec.cli import main
 from nestcodec.examples import clinic, collider
-from nestcodec.training import corpus, schedule
+from nestcodec.training import corpus, loop, schedule
 
 DATA = collider.sample(3000)
 
@@ -45,6 +47,22 @@ def test_limits_shorten_the_schedule():
     history = nc.fit(DATA, max_epochs=2, validation=DATA.slice(0, 100)).history
     assert (history.stopped_by, round(history.epochs)) == ("max_epochs", 2)
     assert nc.fit(DATA, max_seconds=1e-3).history.stopped_by == "max_seconds"
+
+
+def test_a_fit_that_is_cut_far_short_says_so(tmp_path):
+    with pytest.warns(nc.NestcodecWarning, match=r"^Training was cut short by `max_epochs` after 0\.\d+ epochs"):
+        nc.fit(DATA, max_epochs=0.9)
+    with pytest.warns(nc.NestcodecWarning, match=r"^Training was cut short .* Raise `max_seconds`"):
+        nc.fit(DATA, max_seconds=1e-3)
+    pq.write_table(DATA, tmp_path / "data.parquet")
+    arguments = ["fit", tmp_path / "data.parquet", "-o", tmp_path / "model", "--max-epochs", 0.9]
+    assert CliRunner().invoke(main, list(map(str, arguments))).stderr.startswith("Warning: Training was cut short")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_limit_that_costs_nothing_is_quiet():
+    limited, whole = nc.fit(DATA, seed=0, max_epochs=25), nc.fit(DATA, seed=0)
+    assert min(limited.history.validation_loss) == pytest.approx(min(whole.history.validation_loss), abs=0.05)
 
 
 def test_training_stops_early_on_noise_and_keeps_the_best_weights():
@@ -114,6 +132,48 @@ def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_pa
     model = nc.fit(tmp_path, seed=0, max_epochs=3)
     assert ks_2samp(model.sample(20_000, seed=0)["x1"], table["x1"]).statistic < 0.025
     assert len(model.log_prob(tmp_path)) == 40_000
+
+
+SHUFFLING = """
+import resource, sys, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+import nestcodec as nc
+from nestcodec.training import corpus, loop
+corpus.IN_MEMORY_BYTES = 20_000
+
+def pause(self, *_):
+    shards = self.feed._corpus.shards
+    print(len(shards), sum(len(read()) for read in shards) + int(self.held_out), flush=True)
+    time.sleep(100)
+
+loop.Training.run = pause
+nc.fit(sys.argv[1])
+"""
+
+
+def test_a_large_fit_needs_few_open_files_and_leaves_none_when_killed(tmp_path):
+    data, temporary = tmp_path / "data", tmp_path / "temporary"
+    temporary.mkdir()
+    ds.write_dataset(collider.sample(40_000), data, format="parquet", max_rows_per_file=400, max_rows_per_group=400)
+    process = python(SHUFFLING, data, env=os.environ | {"TMPDIR": str(temporary)}, stdout=subprocess.PIPE)
+    counts = process.stdout.readline().split()
+    process.kill()
+    errors = process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL, errors
+    assert int(counts[0]) > 256
+    assert int(counts[1]) == 40_000
+    assert not list(temporary.iterdir())
+
+
+def test_a_checkpoint_may_lie_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    (tmp_path / "state").write_text("something else")
+    with pytest.raises(nc.NestcodecError, match="some other file"):
+        nc.fit(DATA, max_epochs=2, checkpoint="~/state")
+    (tmp_path / "state").unlink()
+    nc.fit(DATA, max_epochs=2, checkpoint="~/state")
+    assert not list(tmp_path.iterdir())
 
 
 FIT = """

@@ -1,6 +1,6 @@
 """Turns each query into jobs for the sampler, and streams the results."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -21,14 +21,15 @@ from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
 from nestcodec.queries.drawing import Drawer, Job, numbered
 from nestcodec.queries.effects import Effect, Outcome, compare
 from nestcodec.queries.imputation import MOST_TRIES, Imputer
+from nestcodec.queries.results import changed_records, drawn_records
 from nestcodec.queries.scoring import log_probs
 from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.schemas.adapter import Rendering
-from nestcodec.schemas.leaves import CategoryAdapter
+from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.types import as_batch, as_records, record_type
+from nestcodec.schemas.types import as_records, record_type
 from nestcodec.streams import tables
 
 Drawn = Iterator[tuple[pa.Array, Report]]
@@ -60,14 +61,14 @@ class Answers:
         check_interventions(self.root, demands)
         return demands
 
-    def _reader(self, parts: Iterable[pa.Array]) -> pa.RecordBatchReader:
-        labels = {adapter.path: adapter.labels for adapter in self.root.walk() if isinstance(adapter, CategoryAdapter)}
-        return _started(self.schema, (as_batch(part, self.schema, labels) for part in parts))
+    def _dataset(self, records: Any) -> ds.Dataset:
+        dataset = as_dataset(records)
+        if missing := [name for name in self.schema.names if name not in dataset.schema.names]:
+            raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
+        return dataset
 
     def _parts(self, dataset: ds.Dataset) -> Iterator[tuple[int, pa.Array]]:
         """Give the user's records a part at a time, each with the number of its first record."""
-        if missing := [name for name in self.schema.names if name not in dataset.schema.names]:
-            raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
         first = 0
         for table in tables(dataset, self.schema.names):
             yield first, as_records(table, self.schema)
@@ -92,7 +93,7 @@ class Answers:
                 done += len(records)
                 yield records
 
-        return self._reader(parts())
+        return drawn_records(self.schema, released_labels(self.root), parts(), drawer.demands)
 
     def _counterfactuals(self, dataset: ds.Dataset, do: list[Demand], seed: int, draws: int, **options: Any) -> Drawn:
         drawer = self._drawer(seed, [*protections(self.root, do), *do], factual=True, **options)
@@ -110,14 +111,15 @@ class Answers:
         return drawer.records(jobs(), Rendering(seed))
 
     def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
-        dataset = as_dataset(records)
-        drawn = self._counterfactuals(dataset, self._interventions(do, dataset.count_rows()), seed, draws)
-        return self._reader(part for part, _ in drawn)
+        dataset = self._dataset(records)
+        demands = self._interventions(do, dataset.count_rows())
+        parts = (part for part, _ in self._counterfactuals(dataset, demands, seed, draws))
+        return changed_records(self.schema, released_labels(self.root), parts, dataset, demands, draws)
 
     def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
         n = _BATCHES_AN_ARM * int(self._sizing.drawing[0]) if n is None else whole_number(n, "n", least=2)
         measured = Outcome.read(outcome, self._type, self.root.walk())
-        dataset = None if records is None else as_dataset(records)
+        dataset = None if records is None else self._dataset(records)
         if not (count := n if dataset is None else dataset.count_rows()):
             raise NestcodecError("`records` is empty. Give the records to average over, or None for the population.")
         arms = self._interventions(do, count), self._interventions(versus, count, "`versus`")
@@ -130,7 +132,7 @@ class Answers:
         return compare(measured, [self._counterfactuals(dataset, arm, seed, draws, **options) for arm in arms], draws)
 
     def impute(self, records: Any, fields: Sequence[Any], seed: int) -> pa.RecordBatchReader:
-        paths, dataset = [find_field(field, self._type, "`fields`") for field in fields], as_dataset(records)
+        paths, dataset = [find_field(field, self._type, "`fields`") for field in fields], self._dataset(records)
 
         def parts() -> Iterator[pa.Array]:
             imputer = Imputer(paths, self._drawer, Rendering(seed), np.random.default_rng(seed))
@@ -141,7 +143,7 @@ class Answers:
                     "fields. The values filled in are the best of those."
                 )
 
-        return self._reader(parts())
+        return changed_records(self.schema, released_labels(self.root), parts(), dataset)
 
     def log_prob(self, records: Any, by_field: bool) -> pa.RecordBatchReader:
         def scored(part: pa.Array) -> pa.RecordBatch:
@@ -149,12 +151,6 @@ class Answers:
             named = {dotted(path): score for path, score in scores.items()}
             return pa.record_batch(named if by_field else {"log_prob": sum(named.values())})
 
-        batches = (scored(part) for _, part in self._parts(as_dataset(records)))
+        batches = (scored(part) for _, part in self._parts(self._dataset(records)))
         first = next(batches, None) or scored(pa.array([], self._type))
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
-
-
-def _started(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatchReader:
-    """Make the first batch now, so that a mistake is raised by the call and not by whoever reads the stream."""
-    first = next(batches, None)
-    return pa.RecordBatchReader.from_batches(schema, chain([] if first is None else [first], batches))

@@ -1,6 +1,7 @@
 """`fit`: from any table to a model."""
 
 import numbers
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,10 @@ from nestcodec.evaluation.graph_check import Finding, check_graph
 from nestcodec.files import as_dataset, as_table
 from nestcodec.files.atomic import PathLike, check_destination
 from nestcodec.model import Model
+from nestcodec.queries.results import sample_schema
 from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
 from nestcodec.schemas.infer import infer
+from nestcodec.schemas.metadata import released_labels
 from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import open_corpus
 from nestcodec.training.loop import Training
@@ -71,16 +74,18 @@ def fit(
     held_out = None if validation is None else as_table(validation)
     if held_out is not None and not held_out.num_rows:
         raise NestcodecError("`validation` has no records. Give some, or None to hold out a part of the data.")
-    saved = None if checkpoint is None else _checkpoint(Path(checkpoint))
+    saved = None if checkpoint is None else _checkpoint(Path(os.path.expanduser(checkpoint)))
     notes = saved and saved.notes()
     seed = agreed(notes["seed"] if notes and seed is None else fresh_seed(seed))
     with open_corpus(dataset, schema, held_out, seed) as corpus:
         root = infer(codec, schema, corpus.sample, corpus.dictionaries)
         findings = _check_graph(root.codec, corpus.sample)
-        params, history = Training(root, corpus, seed, limits).run(saved, progress)
+        training = Training(root, corpus, seed, limits)
+        params, history = training.run(saved, progress)
+    training.warn_if_cut_short()
     if saved is not None:
         saved.path.unlink(missing_ok=True)
-    return Model(schema, root, params, history, findings)
+    return Model(sample_schema(schema, released_labels(root)), root, params, history, findings)
 
 
 def _positive(limit: float | None, name: str) -> float | None:

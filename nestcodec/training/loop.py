@@ -15,7 +15,7 @@ from tqdm import tqdm
 from nestcodec.batches import Batch
 from nestcodec.codecs.protocol import Params
 from nestcodec.codecs.values import Array
-from nestcodec.errors import NestcodecError
+from nestcodec.errors import NestcodecError, warn
 from nestcodec.history import History
 from nestcodec.network import initial_params
 from nestcodec.progress import progress_bar
@@ -34,6 +34,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit
 _DIVERGENCE = 0.25  # nats a value above the best loss
 _MOST_SETBACKS = 5
+_FAR_SHORT = 0.25  # of the steps that a fit would take without limits
 
 
 class Training:
@@ -45,6 +46,7 @@ class Training:
         self.values_a_record = mean(self.feed.values_a_record)
         steps_an_epoch = self.records / total(self.feed.records_a_step)
         self.schedule = Schedule.plan(steps_an_epoch, mean(len(self.feed.validation)), limits)
+        self.unlimited_steps = Schedule.plan(steps_an_epoch, 0, Limits()).planned
 
         params = initial_params(root.codec, seed)
         self.flattening = Flattening.of(params)
@@ -77,6 +79,19 @@ class Training:
                     saved = time.monotonic()
         self.history.stopped_by = "max_seconds" if self.time_spent >= 1 else self.schedule.stopped_by
         return self.flattening.join(self.flattening.parts(self.best), self.fixed), self.history
+
+    def warn_if_cut_short(self) -> None:
+        history, limit = self.history, self.history.stopped_by
+        if limit not in asdict(self.limits) or self.step >= _FAR_SHORT * self.unlimited_steps or self.schedule.cut_at:
+            return
+        if self.step < self.schedule.settling or not self.schedule.has_converged(
+            self.step, history, self.values_a_record
+        ):
+            warn(
+                f"Training was cut short by `{limit}` after {history.epochs:.3g} epochs ({self.step:,} of up to "
+                f"{self.unlimited_steps:,} steps), so the model may miss much of how the fields depend on each other. "
+                f"Raise `{limit}` (--{limit.replace('_', '-')}), or leave it out."
+            )
 
     def _advance(self, batches: Iterator[tuple[Position, Batch]], bar: tqdm) -> float:
         """Train up to the next check, and give the mean training loss."""

@@ -54,9 +54,14 @@ class Schedule:
 
         The rate is cooled first, which settles its noise.
         """
+        if self.has_converged(step, history, values_a_record) and not self.cut_at:
+            last = step + max(step // 2, self.settling)
+            if last < self.last:
+                self.cut_at, self.last, self.stopped_by = step, last, "early stopping"
+
+    def has_converged(self, step: int, history: History, values_a_record: float) -> bool:
         losses, training = history.validation_loss, history.training_loss
         overfitting = len(losses) - 1 - np.argmin(losses) >= _PATIENCE and np.argmin(training) == len(training) - 1
         gain = min(losses[: (len(losses) + 1) // 2]) - min(losses)
         stalled = step >= self.settling and len(losses) >= _PATIENCE and gain < _WORTHWHILE * values_a_record
-        if (overfitting or stalled) and not self.cut_at and (last := step + max(step // 2, self.settling)) < self.last:
-            self.cut_at, self.last, self.stopped_by = step, last, "early stopping"
+        return bool(overfitting or stalled)
