@@ -64,6 +64,30 @@ def test_a_row_of_conditions_for_each_record(model):
     assert stats.kstest(ours["x"].to_numpy() / 1000 - ys / 2, stats.norm(0, 0.5**0.5).cdf).pvalue > 0.001
 
 
+def test_a_record_with_an_unseen_category_gets_it_back_and_says_nothing_of_its_causes(model):
+    kinds = ["high", "never seen"] * 1000
+    ours = model.sample(2000, given=pa.table({"kind": kinds}), seed=0)
+    assert ours["kind"].to_pylist() == kinds
+    y, truth = ours["y"].to_numpy(), chain(50_000, seed=1)
+    assert stats.ks_2samp(y[::2], truth.filter(pc.field("kind") == "high")["y"]).statistic < 0.07
+    assert stats.ks_2samp(y[1::2], truth["y"]).statistic < 0.07
+    direct = pa.table({"x": [0.0, 0.0], "y": [1.0, 1.0], "kind": kinds[:2]})
+    assert model.sample(2, given=direct).drop_columns("note").equals(direct)
+    with pytest.raises(nc.NestcodecError, match="Did you mean 'high'"):
+        model.sample(2, do={"kind": nc.PerRecord(["high", "hihg"])})
+
+
+def test_a_record_with_a_rare_category_is_conditioned_on_the_rare_class():
+    rng = np.random.default_rng(0)
+    shop = np.append(rng.choice(["north", "south"], 2910), [f"stall {n % 30}" for n in range(90)])
+    size = rng.normal(size=3000) - 6 * (np.arange(3000) >= 2910)
+    fitted = nc.fit({"size": size, "shop": shop}, [("size", "shop")], seed=0)
+    shops = ["north", "stall 3", "a new stall"] * 100
+    ours = fitted.sample(300, given=pa.table({"shop": shops}), seed=0)
+    assert ours["shop"].to_pylist() == shops
+    assert np.median(ours["size"].to_numpy().reshape(-1, 3), axis=0) == pytest.approx([0, -6, -6], abs=0.6)
+
+
 def test_given_holds_in_the_world_after_do(model):
     ours = model.sample(3000, do={"y": 0.0}, given={"kind": "high"}, seed=0)
     assert stats.kstest(ours["x"].to_numpy() / 1000, stats.norm.cdf).statistic < 0.04

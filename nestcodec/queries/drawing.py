@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from nestcodec.batches import level_sizes, pad_items, pad_rows
 from nestcodec.codecs.noise import Noise
-from nestcodec.codecs.plan import Draw, Report
+from nestcodec.codecs.plan import Action, Draw, Report
 from nestcodec.codecs.values import Tree, map_rows
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.names import Path, dotted
@@ -68,6 +68,8 @@ class Drawer:
         self._rows, self._room = int(self.shape[0]), ROOM
         self._used = self._rows  # how many of a batch's rows are put to use
         self._actions = frozenset(demand.action for demand in self.demands)
+        if any(map(_gives_own_values, self.demands)):  # a category that training never held is set, not weighed
+            self._actions |= {Action.SET}
         self._width = max((2 ** int(np.ceil(np.log2(max(demand.choices, 1)))) for demand in self.demands), default=1)
 
     def check(self) -> None:
@@ -75,7 +77,8 @@ class Drawer:
         for demand in self.demands:
             if demand.options is not None and self.filling is None:
                 records = np.arange(len(demand.options) if demand.per_record else 1)
-                self.root.orders([demand.wish(records)], len(records), Ordering(self._width, checks=True))
+                ordering = Ordering(self._width, checks=True, takes_rare=_gives_own_values(demand))
+                self.root.orders([demand.wish(records)], len(records), ordering)
 
     def _orders(self, records: np.ndarray) -> tuple[Tree, dict[Path, pa.Array]]:
         """Give orders for a whole batch, of which the first rows serve these records, and the exact values in them."""
@@ -148,6 +151,10 @@ class Drawer:
         for number in (adapter for adapter in self.root.walk() if isinstance(adapter, NumberAdapter)):
             if (share := rendering.shifted_outside[number.path] / (rendering.shifted[number.path] or 1)) > _STRAYS:
                 number.warn_of_extrapolation(f"the Shift takes {share:.0%} of its values")
+
+
+def _gives_own_values(demand: Demand) -> bool:
+    return demand.per_record and demand.action == Action.GIVEN
 
 
 def numbered(start: int, stop: int, step: int = 2**16) -> Iterator[Job]:

@@ -61,6 +61,7 @@ class Ordering:
     width: int = 1  # the most options that any wish has
     filling: Sequence[Path] | None = None  # when imputing, the fields whose nulls are unknown values
     checks: bool = False  # whether to refuse or warn of doubtful values
+    takes_rare: bool = False  # whether a rare category is a record's own value, rather than a mistake
     exact: dict[Path, pa.Array] = field(default_factory=dict)  # each leaf's options, as the user gave them
 
     def fills(self, path: Path) -> bool:

@@ -167,6 +167,12 @@ class CategoryAdapter(LeafAdapter):
     def to_arrow(self, value: Code, rendering: Rendering) -> pa.Array:
         return self.labels.take(np.maximum(value.number - 1, 0))
 
+    def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
+        order = super().orders(wishes, rows, replace(ordering, checks=False) if ordering.takes_rare else ordering)
+        if not self.codec.rare_share:  # a class that training never held says nothing of its causes
+            order.action[(order.action == Action.GIVEN) & (order.options.number[:, 0] == RARE)] = Action.SET
+        return order
+
     def check(self, values: pa.Array, action: Action | None) -> None:
         if (rare := self.encode(values).number == RARE).any():
             value = values[int(rare.argmax())].as_py()
