@@ -1,6 +1,6 @@
 import csv
 import json
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pandas as pd
@@ -102,7 +102,7 @@ def test_json_is_exact(tmp_path):
     write(TYPES, tmp_path / "t.json")
     first, second = json.loads((tmp_path / "t.json").read_bytes(), parse_float=Decimal, parse_constant=pytest.fail)
     assert all(first[name] == TYPES[name][0].as_py() for name in ("big", "money", "text"))
-    assert (first["x"], first["map"], second["map"]) == ("Infinity", [{"key": "k", "value": [1, None]}], None)
+    assert (first["x"], first["map"], second["map"]) == ("Infinity", {"k": [1, None]}, None)
 
 
 def test_csv_text_is_no_formula(tmp_path):
@@ -168,3 +168,85 @@ def test_the_formula_guard_can_be_left_out(tmp_path):
     write({"=a": ["@x", "+1 555"], "t": [timedelta(seconds=-1)] * 2}, tmp_path / "t.csv", formula_guard=False)
     rows = list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))
     assert rows == [["=a", "t"], ["@x", "-PT1.000000S"], ["+1 555", "-PT1.000000S"]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['"Heroes', "plain", 'a 5" disk', "end"],
+        ['"Heroes" album', "plain", "end"],
+        ['"Heroes"', "plain", "end"],
+        ['"', "plain", "end"],
+    ],
+)
+@pytest.mark.parametrize("name", ["t.tsv", "t.txt"])
+def test_tsv_without_quoting_keeps_its_quotes_and_rows(tmp_path, cells, name):
+    text = "n\ttitle\n" + "".join(f"{n}\t{cell}\n" for n, cell in enumerate(cells))
+    assert read_saved(tmp_path, text, name)["title"].to_pylist() == cells
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+@pytest.mark.parametrize("cell", ['"Heroes"', '5" disk', "two\nlines", "a\tb", 'a, "b"', '"'])
+def test_quoted_cells(tmp_path, quoting, delimiter, cell):
+    frame = pd.DataFrame({"n": [1, 2, 3], "title": [cell, "plain", cell]})
+    text = frame.to_csv(sep=delimiter, index=False, quoting=quoting)
+    assert read_saved(tmp_path, text, "t.tsv" if delimiter == "\t" else "t.csv").to_pydict() == frame.to_dict("list")
+
+
+def test_tsv_that_may_or_may_not_be_quoted_needs_the_option(tmp_path):
+    text = 'n\ttitle\n1\t"Heroes\n2\t12"\n'
+    with pytest.raises(NestcodecError, match=r"line 2 .*--quoting none"):
+        read_saved(tmp_path, text, "t.tsv")
+    assert read_saved(tmp_path, text, "t.tsv", quoting="none")["title"].to_pylist() == ['"Heroes', '12"']
+    assert read_saved(tmp_path, text, "t.tsv", quoting="standard")["title"].to_pylist() == ["Heroes\n2\t12"]
+
+
+def test_a_stray_quote_changes_no_other_cell(tmp_path):
+    text = 'item,note\n5" disk,"red, ""big"", round"\n"Heroes" album, "a, b"\n7" disk,"c, d"\n'
+    assert read_saved(tmp_path, text).to_pydict() == {
+        "item": ['5" disk', '"Heroes" album', '7" disk'],
+        "note": ['red, "big", round', "a, b", "c, d"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        (pa.decimal128(38, 18), ["0.000000000000000000", "-0.000000010000000000", "12.500000000000000000"]),
+        (pa.decimal32(9, 8), ["0.00000000", "0.00000001"]),
+        (pa.decimal256(50, 0), ["0", "-" + "9" * 50]),
+        (pa.decimal64(5, -2), ["0", "-1200"]),
+    ],
+)
+def test_decimals_are_written_without_an_exponent(tmp_path, kind, texts):
+    values = pa.array([*map(Decimal, texts), None], kind)
+    write({"x": values, "y": values}, tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().split() == ['"x","y"', *(f"{text},{text}" for text in texts), ","]
+    write({"x": pa.ListArray.from_arrays([0, len(values)], values)}, tmp_path / "t.jsonl")
+    assert (tmp_path / "t.jsonl").read_text() == f'{{"x":[{",".join(texts)},null]}}\n'
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        ("3/25/50\n12/31/49", {}),
+        ("25-Mar-50\n31-DEC-49", {}),
+        ("25.03.50\n31.12.2049", {}),
+        ("50-03-25\n49-12-31", {"date_order": "ymd"}),
+    ],
+)
+def test_two_digit_years(tmp_path, cells, options):
+    with pytest.raises(NestcodecError, match="--earliest-year"):
+        read_saved(tmp_path, f"day\n{cells}")
+    table = read_saved(tmp_path, f"day\n{cells}", earliest_year=1950, **options)
+    assert table["day"].to_pylist() == [date(1950, 3, 25), date(2049, 12, 31)]
+
+
+def test_two_digit_years_may_come_first(tmp_path):
+    text = "at,version,sort_code\n25/03/24 10:30,1.2.10,12-34-56\n"
+    with pytest.raises(NestcodecError, match=r"--date-order dmy.*--date-order ymd"):
+        read_saved(tmp_path, text, earliest_year=2000)
+    assert read_saved(tmp_path, text, earliest_year=2000, date_order="dmy").to_pylist() == [
+        {"at": datetime(2024, 3, 25, 10, 30), "version": "1.2.10", "sort_code": "12-34-56"}
+    ]

@@ -45,7 +45,9 @@ def typed_columns(
 
     The `quoted` columns are known to be neither numbers nor booleans, as with the strings of JSON.
     """
-    parsed = [_parse(name, cells, name in quoted) for name, cells in columns.items() if name not in options.text]
+    parsed = [
+        _parse(name, cells, name in quoted, options) for name, cells in columns.items() if name not in options.text
+    ]
     habits = {option: _habit(parsed, option) for option in ("decimal", "date_order")}
     typed = {}
     for column in parsed:
@@ -53,33 +55,48 @@ def typed_columns(
         if values is not None:
             typed[column.name] = values.take(column.indices)
         elif not column.readings:
-            _check_text(column, column.name in quoted)
+            _check_text(column, column.name in quoted, options)
     return typed
 
 
-def refuse_unknown_text_columns(options: ReadOptions, names: Collection[str]) -> None:
-    for name in options.text:
+def refuse_unknown(option: str, options: ReadOptions, names: Collection[str]) -> None:
+    for name in getattr(options, option):
         if name not in names:
-            raise NestcodecError(f"The option text names {name!r}, which is no column. {suggestion(name, names)}")
+            raise NestcodecError(f"The option {option} names {name!r}, which is no column. {suggestion(name, names)}")
 
 
 def without(texts: pa.Array, markers: Iterable[str]) -> pa.Array:
     return pc.if_else(pc.is_in(texts, pa.array(list(markers), texts.type)), None, texts)
 
 
-def _parse(name: str, cells: pa.Array, quoted: bool) -> _Column:
+def _parse(name: str, cells: pa.Array, quoted: bool, options: ReadOptions) -> _Column:
     encoded = cells.dictionary_encode()
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     texts = pc.if_else(matches(texts, MISSING), None, texts)
     column = _Column(name, texts, encoded.indices, "", {})
     if not quoted and (numbers := spellings.numbers(texts)):
         return column._replace(option="decimal", readings={} if any_match(texts, _CODE) else numbers)
-    if dates := spellings.dates(texts):
+    if dates := spellings.dates(texts, options.earliest_year):
         return column._replace(option="date_order", readings=dates)
+    if any_match(texts[:1000], spellings.SHORT_YEAR_DATE) and (dates := spellings.dates(texts, 1950)):
+        orders = f", with {_either('date_order', dates)}" if _differ(dates) and not options.date_order else ""
+        raise NestcodecError(
+            f"{column.locate(matches(texts, spellings.SHORT_YEAR_DATE))}, a date whose century is not given. Pass the "
+            f"earliest year that it can mean, as in {spelled('earliest_year', 1950)}{orders}; or {column.as_text}."
+        )
     for parse in (spellings.durations, *(() if quoted else (spellings.times, spellings.booleans))):
         if (values := parse(texts)) is not None:
             return column._replace(readings={"": values})
     return column
+
+
+def _differ(readings: spellings.Readings) -> bool:
+    first, *others = readings.values()
+    return not all(map(first.equals, others))
+
+
+def _either(option: str, choices: Iterable[str]) -> str:
+    return " or ".join(spelled(option, choice) for choice in choices)
 
 
 def _habit(columns: list[_Column], option: str) -> set[str]:
@@ -92,7 +109,7 @@ def _choose(column: _Column, options: ReadOptions, habit: set[str], delimiter: s
     if not readings or not option:
         return readings.get("")
     first, *others = readings.values()
-    if others and first.equals(others[0]):
+    if others and not _differ(readings):
         return first
     telling = matches(column.texts, ".*[.,].*" if option == "decimal" else r"\d\d?[-/.]\d.*")
     if chosen := getattr(options, option):
@@ -108,25 +125,20 @@ def _choose(column: _Column, options: ReadOptions, habit: set[str], delimiter: s
         )
     if not others:
         return first
-    if len(habit) == 1:
+    if len(habit) == 1 and habit <= readings.keys():
         return readings[next(iter(habit))]
     if option == "decimal" and delimiter != ";" and not any_match(column.texts, ".*,.*"):
         return readings["."]
     raise NestcodecError(
-        f"{column.locate(telling)}, which can be read in two ways, and nothing else in the file tells which. "
-        f"Pass {' or '.join(spelled(option, choice) for choice in readings)}."
+        f"{column.locate(telling)}, which can be read in several ways, and nothing else in the file tells which. "
+        f"Pass {_either(option, readings)}."
     )
 
 
-def _check_text(column: _Column, quoted: bool) -> None:
+def _check_text(column: _Column, quoted: bool, options: ReadOptions) -> None:
     """Speak up about a column that stays text although it was evidently meant as numbers or dates."""
     texts = column.texts
     present = pc.is_valid(texts)
-    if all_match(texts, spellings.SHORT_YEAR_DATE):
-        raise NestcodecError(
-            f"{column.locate(present)}, a date whose century is not given. "
-            f"Save the file with four-digit years, or pass {column.as_text}."
-        )
     if column.option:  # codes that are made of digits
         return
     if quoted:
@@ -140,7 +152,8 @@ def _check_text(column: _Column, quoted: bool) -> None:
         return
     elif not any_match(texts, _CODE) and not any_match(texts, r"\d{19,}"):
         _check_strays(column, "numbers", matches(texts, spellings.NUMBER))
-    real_dates = pc.and_not(matches(texts, spellings.DATE), matches(texts, r"\d{4}-(00-\d\d|\d\d-00)"))
+    date = f"{spellings.DATE}|{spellings.SHORT_YEAR_DATE}" if options.earliest_year else spellings.DATE
+    real_dates = pc.and_not(matches(texts, date), matches(texts, r"\d{4}-(00-\d\d|\d\d-00)|\d\d-\d\d-\d\d"))
     _check_strays(column, "dates", real_dates)
 
 

@@ -14,7 +14,8 @@ import pyarrow.csv
 
 from nestcodec.arrays import any_match, matches, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.columns import MISSING, refuse_unknown_text_columns, typed_columns, without
+from nestcodec.files.columns import MISSING, refuse_unknown, typed_columns, without
+from nestcodec.files.quoting import standard_quotes
 from nestcodec.files.rendering import unescape_formulas
 from nestcodec.read_options import ReadOptions, spelled
 
@@ -23,22 +24,15 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 Row = tuple[int, list[str]]  # a row's first line, counted from 1, and its cells
 
 
-def rows_of(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
+def rows_of(text: str, delimiter: str) -> Iterator[Row]:
     """Yield the rows that hold anything. This is the slow way, for the top of a file and for locating faults."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    lines = (line.group() for line in _LINE.finditer(text))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
     line = 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error:
-        raise NestcodecError(
-            f"The row at line {line} has a quote that is not closed at the end of its cell. "
-            "Close it, and double any quote inside a quoted cell."
-        ) from None
+    for cells in reader:
+        if "".join(cells).strip():
+            yield line, [cell.strip() for cell in cells]
+        line = reader.line_num + 1
 
 
 def _head(text: str, delimiter: str) -> list[Row]:
@@ -50,14 +44,24 @@ def _usual_width(rows: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _after_lines(text: str, count: int) -> str:
-    return text[sum(len(line.group()) for line in itertools.islice(_LINE.finditer(text), count)) :]
+def _blanked(text: str, count: int) -> str:
+    """Empty the first lines, so that the others keep their numbers."""
+    top = [line.group() for line in itertools.islice(_LINE.finditer(text), count)]
+    return "\n" * len(top) + text[sum(map(len, top)) :]
 
 
-def find_delimiter(text: str, preferred: str) -> str:
+def standard_text(text: str, preferred: str, options: ReadOptions) -> tuple[str, str]:
+    """Give the text with skipped lines blanked and with standard quotes, and its delimiter."""
+    declared = re.match(r'"?sep=([ -~\t])"?[\r\n]', text)
+    text = _blanked(text, options.skip_rows or bool(declared))
+    delimiter = options.delimiter or (declared[1] if declared else _find_delimiter(text, preferred))
+    return standard_quotes(text, delimiter, options.quoting), delimiter
+
+
+def _find_delimiter(text: str, preferred: str) -> str:
     """Give the delimiter that splits most of the first rows alike, starting with a row of names."""
-    if declared := re.match(r'"?sep=([ -~\t])"?[\r\n]', text):
-        return declared[1]
+    if preferred == "\t" and re.match(r"[\r\n]*[^\r\n]*\t\w", text):  # bare quotes would upset the count
+        return preferred
 
     def merit(delimiter: str) -> tuple[int, int]:
         rows = _head(text, delimiter)
@@ -73,12 +77,11 @@ def find_delimiter(text: str, preferred: str) -> str:
 
 def _find_header(text: str, delimiter: str, options: ReadOptions) -> tuple[int, list[str]]:
     """Give the number of lines above the data, and the columns' names."""
-    skipped = options.skip_rows or int(text.startswith(("sep=", '"sep=')))
-    rows = [(line + skipped, cells) for line, cells in _head(_after_lines(text, skipped), delimiter)]
+    rows = _head(text, delimiter)
     if not rows:
         raise NestcodecError("The file has no header and no rows.")
     if options.names:
-        return skipped, list(options.names)
+        return rows[0][0] - 1, list(options.names)
     first = 0
     if options.skip_rows is None:
         width = _usual_width(rows)
@@ -105,10 +108,7 @@ def _find_header(text: str, delimiter: str, options: ReadOptions) -> tuple[int, 
 
 def _split(text: str, delimiter: str, above: int, width: int, bare_nulls: Sequence[str] = ()) -> list[pa.Array]:
     """Give the trimmed cells of each column. Empty cells are null, and so are `bare_nulls` outside quotes."""
-    body = _after_lines(text, above)
-    if delimiter != " " and re.search(f'{re.escape(delimiter)} +"', body[:_HEAD_CHARACTERS]):
-        # Arrow takes a quote after a space for an ordinary character.
-        body = re.sub(rf'("[^"]*")|(?<={re.escape(delimiter)}) +', r"\1", body)
+    body = _blanked(text, above)
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
@@ -127,27 +127,21 @@ def _split(text: str, delimiter: str, above: int, width: int, bare_nulls: Sequen
             ),
         )
     except pa.ArrowInvalid:
-        _locate_fault(text, delimiter, above, width)
+        for line, cells in rows_of(body, delimiter):
+            if len(cells) != width:
+                raise NestcodecError(
+                    f"Line {line} has {len(cells)} cells, but there are {width} columns. Correct or delete the line, "
+                    f"and put quotes around cells that hold {delimiter!r}. If the header or the delimiter was "
+                    f"mistaken, give it, as in {spelled('skip_rows', 2)} or {spelled('delimiter', ';')}."
+                ) from None
         raise
-    if '"' in body and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
-        _locate_fault(text, delimiter, above, width)  # Arrow lets an open quote swallow the rows after it
     return [without(pc.utf8_trim_whitespace(column.combine_chunks()), [""]) for column in table.columns]
-
-
-def _locate_fault(text: str, delimiter: str, above: int, width: int) -> None:
-    for line, cells in rows_of("\n" * above + _after_lines(text, above), delimiter, strict=True):
-        if len(cells) != width:
-            raise NestcodecError(
-                f"Line {line} has {len(cells)} cells, but there are {width} columns. Correct or delete the line, and "
-                f"put quotes around cells that hold {delimiter!r}. If the header or the delimiter was mistaken, "
-                f"give it, as in {spelled('skip_rows', 2)} or {spelled('delimiter', ';')}."
-            )
 
 
 def read_delimited(text: str, preferred_delimiter: str, options: ReadOptions) -> pa.Table:
     if "\0" in text[:2]:
         raise NestcodecError(f"This is not {options.encoding} text. Try {spelled('encoding', 'utf-16-le')}.")
-    delimiter = options.delimiter or find_delimiter(_after_lines(text, options.skip_rows or 0), preferred_delimiter)
+    text, delimiter = standard_text(text, preferred_delimiter, options)
     above, header = _find_header(text, delimiter, options)
     cells = _split(text, delimiter, above, len(header))
     filled = functools.reduce(pc.or_, map(pc.is_valid, cells))
@@ -158,7 +152,7 @@ def read_delimited(text: str, preferred_delimiter: str, options: ReadOptions) ->
     if not options.names and options.skip_rows is None:
         _refuse_data_as_header(names, [cells[i] for i in kept])
     refuse_duplicate_names(names)
-    refuse_unknown_text_columns(options, names)
+    refuse_unknown("text", options, names)
 
     def by_name(split: list[pa.Array]) -> dict[str, pa.Array]:
         return {

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines input.
+"""JSON, JSON Lines and GeoJSON input.
 
 The standard library parses the text, because Arrow's reader rounds large integers and takes neither a wrapped
 array nor a field whose type varies.
@@ -7,18 +7,20 @@ array nor a field whose type varies.
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.files.columns import refuse_unknown_text_columns, typed_columns, without
-from nestcodec.files.objects import Builder
+from nestcodec.errors import NestcodecError, suggestion, warn
+from nestcodec.files.columns import refuse_unknown, typed_columns, without
+from nestcodec.files.objects import Builder, keyed_by_data
 from nestcodec.read_options import ReadOptions, spelled
 
 _SPACE = re.compile(r"\s*")
+_GEOMETRY_DEPTHS = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -45,33 +47,99 @@ def _documents(text: str) -> list[Any]:
     return documents
 
 
-def _record_lists(document: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
-    found: dict[str, list[Any]] = {}
-    for key, value in document.items():
-        if isinstance(value, dict):
-            found |= _record_lists(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            found[prefix + key] = value
-    return found
+def _members(document: dict[str, Any], key: str | None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Give the values in a wrapper by their dotted keys, down to `key` and to those that hold records."""
+    for name, value in document.items():
+        path = prefix + name
+        if isinstance(value, dict) and (f"{key}".startswith(f"{path}.") or not _are_keyed_records(value)):
+            yield from _members(value, key, f"{path}.")
+        else:
+            yield path, value
+
+
+def _are_keyed_records(document: dict[str, Any]) -> bool:
+    """Say whether this is {"id1": {...}, "id2": {...}}, by whether the values are alike."""
+    values = [value for value in document.values() if value not in (None, {})]
+    if not values or not all(isinstance(value, dict) for value in values):
+        return False
+    [(_, holders)] = Counter(key for value in values for key in value).most_common(1)
+    is_pair = len(values) == 2 and values[0].keys() == values[1].keys()
+    return is_pair or holders > max(len(values) / 2, 2) or keyed_by_data([document])
+
+
+def _keyed_records(document: dict[str, Any]) -> list[Any]:
+    values = [value or {} for value in document.values()]
+    if all(value.keys() == values[0].keys() for value in values) and not keyed_by_data([document]):
+        if list(values[0]) == list(map(str, range(len(values[0])))):
+            return _transposed({name: list(column.values()) for name, column in document.items()})
+        one_type_each = all(len({*map(type, value.values())} - {type(None)}) == 1 for value in values)
+        if all(map(str.isdecimal, values[0])) or (one_type_each and len(values[0]) > len(values)):
+            raise NestcodecError('The objects may be records or columns. Save a list (pandas: orient="records").')
+    name, taken = "key", {key for value in values for key in value}
+    while name in taken:
+        name = f"_{name}"
+    return [{name: key} | value for key, value in zip(document, values, strict=True)]
+
+
+def _transposed(columns: dict[str, list[Any]]) -> list[Any]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value))
 
 
 def _unwrap(document: dict[str, Any], key: str | None) -> list[Any]:
-    lists = _record_lists(document)
-    if key is not None and key not in lists:
-        raise NestcodecError(f"There is no list of records under {key!r}. {suggestion(key, lists) if lists else ''}")
-    if key is not None or len(lists) == 1:
-        return lists[next(iter(lists)) if key is None else key]
-    if lists:
+    if key is None and document.get("type") in ("FeatureCollection", "Feature"):
+        return _features(document["features"] if isinstance(document.get("features"), list) else [document])
+    if key is None and _are_keyed_records(document):
+        return _keyed_records(document)
+    members = dict(_members(document, key))
+    found = [name for name, value in members.items() if _holds_records(value)]
+    if key is None:
+        lengths = {len(value) if isinstance(value, list) else None for value in document.values()}
+        if len(lengths) == 1 and None not in lengths and len(found) < len(document):
+            return _transposed(document)
+        key = _only_records(members, found)
+    elif key not in found:
+        raise NestcodecError(f"There is no list of records under {key!r}. {suggestion(key, found) if found else ''}")
+    return members[key] if isinstance(members[key], list) else _keyed_records(members[key])
+
+
+def _only_records(members: dict[str, Any], found: list[str]) -> str:
+    """Give the key of the records in a wrapper, provided that what is left out cannot be part of them."""
+    if not found:
+        raise NestcodecError('The file holds one object with no records. Save a list (pandas: orient="records").')
+    found = [name for name in found if isinstance(members[name], list)] or found
+    key, level = found[0], found[0].rpartition(".")[0]
+    others = [name for name, value in members.items() if name != key and value not in (None, [], "")]
+    lists = [name for name in others if isinstance(members[name], list)]
+    rivals = found[1:] or [n for n in lists if n.rpartition(".")[0] == level or len(members[n]) == len(members[key])]
+    if rivals:
         raise NestcodecError(
-            f"The object holds several lists of records: {', '.join(map(repr, lists))}. "
-            f"Choose one, as in {spelled('json_key', next(iter(lists)))}."
+            f"The object holds {key!r} and also {rivals[0]!r}. To read one list of records and leave out the rest, "
+            f"pass {spelled('json_key', key)}. Otherwise save a list with one object for each record."
         )
-    values = list(document.values())
-    if all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    raise NestcodecError(
-        'The file holds one object with no list of records in it. Save a list of objects (pandas: orient="records").'
-    )
+    if others:
+        warn(
+            f"The records are those under {key!r}, so {', '.join(map(repr, others[:5]))}{', ...' * (len(others) > 5)} "
+            f"beside them is left out. Pass {spelled('json_key', key)} if that is meant."
+        )
+    return key
+
+
+def _features(features: list[Any]) -> list[Any]:
+    """Give all coordinates the depth of the deepest, since points and polygons must share one Arrow type."""
+    shapes: list[Any] = [feature.get("geometry") for feature in features if isinstance(feature, dict)]
+    for shape in shapes:
+        shapes += shape.get("geometries") or [] if isinstance(shape, dict) else []
+    shapes = [shape for shape in shapes if isinstance(shape, dict) and shape.get("coordinates")]
+    depths = [_GEOMETRY_DEPTHS.get(str(shape.get("type")), 3) for shape in shapes]
+    deepest = max(depths, default=0)
+    for shape, depth in zip(shapes, depths, strict=True):
+        for _ in range(depth, deepest):
+            shape["coordinates"] = [shape["coordinates"]]
+    return features
 
 
 def read_documents(text: str, one_per_line: bool, options: ReadOptions) -> pa.Table:
@@ -89,8 +157,10 @@ def read_documents(text: str, one_per_line: bool, options: ReadOptions) -> pa.Ta
         paths.append(path)
         return _scalars(values, path, options)
 
-    table = pa.table(Builder(scalars).columns(records))
-    refuse_unknown_text_columns(options, paths)
+    builder = Builder(scalars, options.maps, options.structs)
+    table = pa.table(builder.columns(records))
+    for option, known in (("text", paths), ("maps", builder.object_paths[1:]), ("structs", builder.object_paths)):
+        refuse_unknown(option, options, known)
     return table
 
 

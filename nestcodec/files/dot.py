@@ -40,6 +40,7 @@ class _Parser:
         found = (_Token(str(m.lastgroup), m[str(m.lastgroup)], m.start()) for m in _TOKEN.finditer(text))
         self.ahead = [_Token("end", "", len(text)), *reversed([token for token in found if token.kind != "skip"])]
         self.graph = nx.MultiDiGraph()
+        self.subgraphs: dict[str, list[str]] = {}
 
     def sees(self, *options: str) -> bool:
         return self.ahead[-1].kind in ("symbol", "word") and self.ahead[-1].text.lower() in options
@@ -73,7 +74,21 @@ class _Parser:
             raise self.error("the end of the file")
         if kind == "graph" and not self.graph.edges:
             raise NestcodecError("`graph { }` is undirected. Write `digraph { }`.")
+        self.connect_subgraphs()
         return self.graph
+
+    def connect_subgraphs(self) -> None:
+        """An edge that is drawn up to a subgraph's border stands for edges to all its nodes."""
+        for left, right, attributes in list(self.graph.edges(data=True)):
+            tails = self.subgraphs.get(attributes.get("ltail"), [left])
+            heads = self.subgraphs.get(attributes.get("lhead"), [right])
+            self.graph.add_edges_from((a, b, attributes) for a in tails for b in heads if (a, b) != (left, right))
+        for name, members in self.subgraphs.items():
+            if name in self.graph and not any(f"{member}.".startswith(f"{name}.") for member in members):
+                raise NestcodecError(
+                    f"{name!r} names both a subgraph and a node. For edges to all its nodes, write `subgraph {name}`; "
+                    "otherwise rename the subgraph."
+                )
 
     def attributes(self) -> Attributes:
         found = {}
@@ -119,7 +134,12 @@ class _Parser:
     def end(self, node_defaults: Attributes, edge_defaults: Attributes) -> list[str]:
         """Read one end of an edge: a subgraph, or nodes with commas between them."""
         if self.take("subgraph") and not self.sees("{"):
-            self.name()
+            members = self.subgraphs.setdefault(self.name(), [])  # a name may be used again, with or without braces
+            if self.sees("{"):
+                members += self.block(node_defaults, edge_defaults)
+            elif not members:
+                raise self.error("the subgraph's nodes in braces")
+            return list(members)
         if self.sees("{"):
             return self.block(node_defaults, edge_defaults)
         node = self.name()

@@ -24,6 +24,7 @@ TABLE_FORMATS = {
     ".txt": "csv",
     ".tsv": "tsv",
     ".json": "json",
+    ".geojson": "json",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
 }

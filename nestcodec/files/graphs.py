@@ -7,9 +7,10 @@ import networkx as nx
 
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike
-from nestcodec.files.delimited import find_delimiter, rows_of
+from nestcodec.files.delimited import rows_of, standard_text
 from nestcodec.files.dot import parse_dot
 from nestcodec.files.formats import format_of, read_text, reading
+from nestcodec.read_options import ReadOptions
 
 _FORMATS = {".dot": "dot", ".gv": "dot", ".dag": "dot", ".gml": "gml", ".csv": "csv", ".tsv": "tsv", ".txt": "csv"}
 _CAUSES = {"source", "src", "from", "cause", "parent", "tail", "origin", "start", "node1"}
@@ -48,8 +49,8 @@ def _header_positions(cells: list[str]) -> tuple[int, int] | None:
 
 
 def _parse_edge_list(text: str, preferred_delimiter: str) -> nx.MultiDiGraph:
-    rows = list(rows_of(text, find_delimiter(text, preferred_delimiter), strict=True))
-    rows = [(line, cells) for line, cells in rows if not cells[0].startswith(("sep=", "# "))]
+    rows = list(rows_of(*standard_text(text, preferred_delimiter, ReadOptions(quoting="standard"))))
+    rows = [(line, cells) for line, cells in rows if not cells[0].startswith("# ")]
     # Only a title may stand above the header. Further down, `start,end` is an edge like any other.
     first = next((i for i, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1), 0)
     header = _header_positions(rows[first][1]) if rows else None
@@ -84,10 +85,28 @@ def _is_latent(attributes: dict[str, Any]) -> bool:
     )
 
 
+def _direction(attributes: dict[str, Any]) -> str:
+    """Say which ends have heads as the edge is drawn. causal-learn gives every edge dir=both, and blanks one end."""
+    heads = str(attributes.get("dir", "forward")).lower()
+    head = attributes.get("arrowhead", "normal") if heads in ("forward", "both") else "none"
+    tail = attributes.get("arrowtail", "normal") if heads in ("back", "both") else "none"
+    if heads == "both" and "odot" in (head, tail):  # the circle of a partial ancestral graph: undecided
+        return "none"
+    return ("none", "forward", "back", "both")[(head != "none") + 2 * (tail != "none")]
+
+
+def _is_invisible(attributes: dict[str, Any]) -> bool:
+    return "invis" in str(attributes.get("style", "")).lower()
+
+
 def _causal(drawn: nx.Graph, by_label: bool) -> nx.DiGraph:
+    # What is invisible only steers the layout.
+    drawn.remove_edges_from([edge for edge in drawn.edges if _is_invisible(drawn.edges[edge])])
+    drawn.remove_nodes_from([node for node in nx.isolates(drawn) if _is_invisible(drawn.nodes[node])])
     graph, names = nx.DiGraph(), {}
     for node, attributes in drawn.nodes(data=True):
-        name = names[node] = str(attributes.get("label", attributes.get("name", node)) if by_label else node)
+        label = str(attributes.get("label", attributes.get("name", node))).replace("\\N", str(node))
+        name = names[node] = label if by_label else str(node)
         if _is_latent(attributes):
             raise NestcodecError(
                 f"Node {name!r} is latent (unobserved), but every node must be a field of the data. If it causes two "
@@ -97,7 +116,7 @@ def _causal(drawn: nx.Graph, by_label: bool) -> nx.DiGraph:
             raise NestcodecError(f"Two nodes have the label {name!r}. Give each field one node.")
         graph.add_node(name)
     for left, right, attributes in drawn.edges(data=True):
-        ends, heads = (names[left], names[right]), str(attributes.get("dir", "forward")).lower()
+        ends, heads = (names[left], names[right]), _direction(attributes)
         if heads == "back":
             ends = ends[::-1]
         elif heads == "both":
@@ -105,9 +124,9 @@ def _causal(drawn: nx.Graph, by_label: bool) -> nx.DiGraph:
                 f"The edge {ends[0]} <-> {ends[1]} is two-headed, which stands for an unobserved common cause. "
                 "Add that cause as a field, or give the edge one direction."
             )
-        elif heads != "forward" or attributes.get("arrowhead") == "none":
+        elif heads == "none":
             raise NestcodecError(
-                f"The edge {ends[0]} -- {ends[1]} is undirected. Point it from cause to effect "
+                f"The edge {ends[0]} -- {ends[1]} is undirected or undecided. Point it from cause to effect "
                 "(in DOT: digraph { cause -> effect })."
             )
         graph.add_edge(*ends)

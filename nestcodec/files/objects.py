@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from nestcodec.arrays import offsets_of
 from nestcodec.errors import NestcodecError
+from nestcodec.read_options import OTHER_KEYS
 
-OTHER_KEYS = "_other_keys"  # the map that holds an object's data keys where fields stand beside them
 Objects = Sequence[Mapping[Any, Any]]
 
 _FEWEST_HOLDERS, _MOST_FIELDS = 5, 2_000
@@ -102,11 +102,16 @@ def _spread_like_data(objects: Objects, counts: Counter[Any], loose: set[Any], r
             return loose
         if len(loose) >= 20 * max(fixed / 3, 1) and (filled == 1 or counts.total() < filled * len(counts) / 3):
             return loose
+    common = len(counts) - len(rare)
     if len(rare & alike) >= 0.9 * len(rare) and not mostly_compounds:
-        is_open = sources >= 12 or (sources > max(len(counts) - len(rare), 4) and share_with_rare >= 0.05)
+        is_open = sources >= 12 or (sources > max(common, 2) and share_with_rare >= 0.05)
     else:
-        is_open = sources >= 12 and len(rare) > len(counts) - len(rare) and (share_with_rare >= 0.25 or sources >= 50)
-    return rare | (loose & alike) if is_open else set()
+        is_open = len(rare) > common and (
+            sources >= 50 or (sources >= (12 if fixed else 5) and share_with_rare >= 0.25)
+        )
+    if not is_open:
+        return set()
+    return rare | (loose & alike) if share_with_rare >= 0.05 else rare
 
 
 def _as_text(value: Any) -> str | None:
@@ -116,15 +121,19 @@ def _as_text(value: Any) -> str | None:
 class Builder:
     """Builds each field's array from the Python values that it takes across all records.
 
-    `scalars(values, path)` converts the values at a path that holds neither dicts nor lists.
+    `scalars(values, path)` converts the values at a path that holds neither dicts nor lists. The objects at the paths
+    in `maps` and `structs` are read as such, whatever their keys.
     """
 
-    def __init__(self, scalars: Callable[[list[Any], str], pa.Array]) -> None:
-        self.scalars = scalars
+    def __init__(
+        self, scalars: Callable[[list[Any], str], pa.Array], maps: Collection[str] = (), structs: Collection[str] = ()
+    ) -> None:
+        self.scalars, self.maps, self.structs = scalars, maps, structs
+        self.object_paths = ["."]
 
     def columns(self, records: Objects) -> dict[Any, pa.Array]:
         owners = np.arange(len(records))
-        return self._fields(records, "", owners, _data_keys(records, owners))
+        return self._fields(records, "", owners, set() if "." in self.structs else _data_keys(records, owners))
 
     def column(self, values: list[Any], name: str) -> pa.Array:
         return self._array(values, name, np.arange(len(values)))
@@ -148,8 +157,9 @@ class Builder:
 
     def _objects(self, values: list[Any], path: str, owners: np.ndarray) -> pa.Array:
         objects = [value or {} for value in values]
-        data_keys = _data_keys(objects, owners)
-        if data_keys and _is_one_map(objects, data_keys):
+        self.object_paths.append(path)
+        data_keys = set() if path in self.structs else _data_keys(objects, owners)
+        if path in self.maps or (data_keys and _is_one_map(objects, data_keys)):
             return self._map(objects, path, owners, _absent(values))
         fields = self._fields(objects, f"{path}.", owners, data_keys)
         if not fields:
@@ -160,6 +170,8 @@ class Builder:
         names = (key for key in dict.fromkeys(itertools.chain.from_iterable(objects)) if key not in data_keys)
         fields = {key: self._array([found.get(key) for found in objects], f"{prefix}{key}", owners) for key in names}
         if data_keys:
+            if OTHER_KEYS in fields:
+                raise NestcodecError(f"The name {prefix + OTHER_KEYS!r} is kept for keys that are data. Rename it.")
             others = [{key: value for key, value in found.items() if key not in fields} for found in objects]
             fields[OTHER_KEYS] = self._map(others, prefix + OTHER_KEYS, owners)
         return fields

@@ -28,15 +28,20 @@ _MONTH_NAME = "|".join(f"{name}|{name[:3]}" for name in _MONTHS) + "|sept"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)? ?(?P<half>[ap]m)?"
 _TIME = rf"(?:(?:t|,? +){_CLOCK} ?(?P<zone>z|utc|[-+]\d\d(?::?\d\d)?)?)?"
 _YEAR, _MONTH, _DAY = r"(?P<year>\d{4})", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
+_NAMED_MONTH, _SHORT_YEAR = f"(?P<month>{_MONTH_NAME})", r"(?P<year>\d\d)"
 _DATES = [  # the orders that each spelling agrees with
-    (("dmy", "mdy"), rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}"),
-    (("dmy",), rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}"),
-    (("mdy",), rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}"),
-    (("dmy", "mdy"), rf"{_DAY}\.?[- /]?(?P<month>{_MONTH_NAME})\.?,?[- /]?{_YEAR}"),
-    (("dmy", "mdy"), rf"(?P<month>{_MONTH_NAME})\.?[- ]{_DAY},?[- ]{_YEAR}"),
+    ("dmy mdy ymd", rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}"),
+    ("dmy", rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}"),
+    ("mdy", rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}"),
+    ("dmy mdy", rf"{_DAY}\.?[- /]?{_NAMED_MONTH}\.?,?[- /]?{_YEAR}"),
+    ("dmy mdy", rf"{_NAMED_MONTH}\.?[- ]{_DAY},?[- ]{_YEAR}"),
 ]
+_SHORT_YEAR_DATES = [("ymd", rf"{_SHORT_YEAR}[-/.]{_MONTH}[-/.]{_DAY}")]
+_SHORT_YEAR_DATES += [(orders, pattern.replace(_YEAR, _SHORT_YEAR)) for orders, pattern in _DATES[1:]]
 DATE = re.sub(r"\?P<\w+>", "?:", f"(?:{'|'.join(pattern for _, pattern in _DATES)}){_TIME}")
-SHORT_YEAR_DATE = rf"(?:\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?[- ](?:{_MONTH_NAME})[- ])\d\d{_TIME}"
+# Narrower than the spellings above, so that version numbers and scores such as 1.2.10 and 3-1-12 stay text.
+_BEFORE_SHORT_YEAR = rf"\d\d?/\d\d?/|\d\d[-.]\d\d[-.]|\d\d?[- /]?(?:{_MONTH_NAME})[- /]?|(?:{_MONTH_NAME}) \d\d?,? "
+SHORT_YEAR_DATE = re.sub(r"\?P<\w+>", "?:", rf"(?:{_BEFORE_SHORT_YEAR})\d\d{_TIME}")
 
 
 def plain_numbers(texts: pa.Array) -> Readings:
@@ -102,10 +107,14 @@ def _fraction(digits: pa.Array) -> tuple[pa.Array, str]:
     return pc.utf8_rpad(digits, 3 * thousands, "0"), ("s", "ms", "us", "ns")[thousands]
 
 
-def _moments(parts: dict[str, pa.Array]) -> pa.Array | None:
+def _moments(parts: dict[str, pa.Array], earliest_year: int | None) -> pa.Array | None:
+    year = parts["year"]
+    if earliest_year:
+        full = pa.array(map(str, range(earliest_year, earliest_year + 100)))
+        year = pc.coalesce(full.take(pc.index_in(year, pc.utf8_slice_codeunits(full, 2))), year)
     named = pc.index_in(pc.utf8_slice_codeunits(parts["month"], 0, 3), pa.array([name[:3] for name in _MONTHS]))
     month = pc.coalesce(pc.add(named, 1).cast(pa.string()), parts["month"])
-    day = joined(parts["year"], "-", _two_digits(month), "-", _two_digits(parts["day"]))
+    day = joined(year, "-", _two_digits(month), "-", _two_digits(parts["day"]))
     if all_match(parts["hour"], ""):
         return _first_cast(day, [pa.date32()])
     clock, unit = _iso_clock(parts)
@@ -113,16 +122,20 @@ def _moments(parts: dict[str, pa.Array]) -> pa.Array | None:
     return _first_cast(joined(day, "T", clock, zone), [pa.timestamp(unit), pa.timestamp(unit, "UTC")])
 
 
-def dates(texts: pa.Array) -> Readings:
-    """Read dates, or timestamps if any has a time. Times with offsets become UTC."""
-    if not all_match(texts, DATE):
+def dates(texts: pa.Array, earliest_year: int | None = None) -> Readings:
+    """Read dates, or timestamps if any has a time. Times with offsets become UTC.
+
+    Two-digit years are read only if `earliest_year` is given, as the hundred years from then on.
+    """
+    if not all_match(texts, f"{DATE}|{SHORT_YEAR_DATE}" if earliest_year else DATE):
         return {}
-    spellings = [(orders, _parts(texts, pattern + _TIME)) for orders, pattern in _DATES]
+    short = _SHORT_YEAR_DATES if earliest_year and any_match(texts, SHORT_YEAR_DATE) else []
+    spellings = [(orders, _parts(texts, pattern + _TIME)) for orders, pattern in _DATES + short]
     readings = {}
-    for order in ("dmy", "mdy"):
+    for order in ("dmy", "mdy", "ymd")[: 3 if short else 2]:
         found = [parts for orders, parts in spellings if order in orders]
-        values = _moments({name: pc.coalesce(*(parts[name] for parts in found)) for name in found[0]})
-        if values is not None:
+        values = _moments({name: pc.coalesce(*(parts[name] for parts in found)) for name in found[0]}, earliest_year)
+        if values is not None and values.null_count == texts.null_count:
             readings[order] = values
     return readings
 

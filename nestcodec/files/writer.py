@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nestcodec.arrays import decoded_type, joined, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike, check_destination, replacing
-from nestcodec.files.formats import compression_of, format_of, open_stream
+from nestcodec.files.formats import compression_of, format_of, format_suffix, open_stream
 from nestcodec.files.frames import as_table
 from nestcodec.files.rendering import TEXT, concatenated, csv_cells, json_texts
 
@@ -23,6 +23,8 @@ Batches = Iterable[pa.RecordBatch]
 def check_writable(path: PathLike, schema: pa.Schema | None = None) -> None:
     """Raise now what `write` would raise about this path and schema, before any long work."""
     kind = format_of(Path(path))
+    if format_suffix(Path(path)) == ".geojson":
+        raise NestcodecError(f"Cannot write {path}: GeoJSON is only read. Write .json, which gives a list of features.")
     check_destination(path)
     if schema is None:
         return
@@ -107,15 +109,12 @@ def _with_growing_dictionaries(batches: Batches) -> Iterator[pa.RecordBatch]:
 
 
 def _write_delimited(sink: Any, schema: pa.Schema, batches: Batches, delimiter: str, formula_guard: bool) -> None:
-    names = csv_cells(pa.array(schema.names, TEXT), formula_guard).to_pylist()
-    header = pa.table([pa.nulls(0)] * len(names), names)
-    pyarrow.csv.write_csv(header, sink, pyarrow.csv.WriteOptions(delimiter=delimiter))
-    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
-    for batch in batches:
-        cells = [csv_cells(column, formula_guard) for column in batch.columns]
-        if len(cells) == 1 and cells[0].null_count:  # readers skip a blank line
-            cells = [cells[0].cast(TEXT).fill_null("")]
-        pyarrow.csv.write_csv(pa.table(cells, names), sink, options)
+    header = csv_cells(pa.array(schema.names, TEXT), formula_guard).to_pylist()
+    sink.write(f"{delimiter.join(header)}\n".encode())
+    null = '""' if len(header) == 1 else ""  # readers skip a blank line
+    for batch in batches if header else ():
+        cells = [csv_cells(column, formula_guard).fill_null(null) for column in batch.columns]
+        sink.write(concatenated(joined(pc.binary_join_element_wise(*cells, pa.scalar(delimiter, TEXT)), "\n")))
 
 
 def _write_json(sink: Any, batches: Batches, one_per_line: bool) -> None:
