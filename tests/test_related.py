@@ -1,9 +1,15 @@
-import pyarrow as pa
-import pytest
+import json
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from click.testing import CliRunner
+
+from nestcodec.cli import main
 from nestcodec.errors import NestcodecError, NestcodecWarning
-from nestcodec.files import read
-from nestcodec.related import Child, nest, unnest
+from nestcodec.files import read, write
+from nestcodec.related import Child, nest, nesting, unnest
 
 
 def test_three_levels_round_trip_with_fresh_keys():
@@ -63,3 +69,79 @@ def test_baseball_round_trips(shared_data):
     for name in children:
         assert restored[name].schema == tables[name].schema
         assert joined(restored, name).equals(joined(tables, name))
+
+
+def run(line):
+    return CliRunner().invoke(main, line, catch_exceptions=False)
+
+
+@pytest.fixture
+def bank(tmp_path, monkeypatch):
+    """The two keys of `d` hold the same numbers in another order, so a join on the wrong one finds no orphan."""
+    monkeypatch.chdir(tmp_path)
+    write({"id": [1], "code": ["x"]}, "account.csv")
+    write({"did": [1, 2], "role": ["owner", "user"], "cid": [2, 1], "account": [1, 1]}, "d.csv")
+    write({"who": [1, 2], "name": ["Al", "=Bo"]}, "client.csv")
+    write({"disp": [1], "colour": ["gold"]}, "card.csv")
+    write({"of": ["x"], "amount": [5]}, "loan.csv")
+    children = "--child d.csv account --child client.csv who --child card.csv disp --child loan.csv of"
+    return f"nest account.csv --key id {children} -o all.parquet --under loan=account.code"
+
+
+def test_each_child_joins_on_its_own_key(bank):
+    assert run(f"{bank} --under client=d.cid --under card=d.did").exit_code == 0
+    records = read("all.parquet")
+    owner = {"role": "owner", "client": [{"name": "=Bo"}], "card": [{"colour": "gold"}]}
+    user = {"role": "user", "client": [{"name": "Al"}], "card": []}
+    assert records.to_pylist() == [{"d": [owner, user], "loan": [{"amount": 5}]}]
+    for flag, name in (("", "'=Bo"), ("--no-formula-guard", "=Bo")):
+        assert run(f"unnest all.parquet -o out{flag} {flag}").exit_code == 0
+        with open(f"out{flag}/client.csv") as file:
+            assert file.read().splitlines()[1] == f'1,"{name}"'
+    tables = unnest(records)
+    assert all(table.schema == read(f"{name}.csv").schema for name, table in tables.items())
+    assert tables["loan"]["of"] == tables["account"]["code"]
+
+
+@pytest.mark.parametrize(
+    ("under", "message"), [("card=d.did --under card=d.cid", "two places"), ("card=d", "TABLE=OTHER.KEY")]
+)
+def test_a_doubtful_place_is_refused(bank, under, message):
+    result = run(f"{bank} --under {under}")
+    assert (result.exit_code != 0, message in result.output) == (True, True)
+
+
+def test_a_second_key_must_be_unique_too():
+    with pytest.raises(NestcodecError, match=r"records\.code has duplicates"):
+        nest({"id": [1, 2], "code": [7, 7]}, {"c": Child({"p": [7]}, "p", parent_key="code")}, key="id")
+
+
+def test_a_layout_with_one_key_a_table_unnests():
+    def layout(name, key, foreign_key, columns, children):
+        key_types = pa.schema([(key or foreign_key, pa.int8())]).serialize().to_pybytes().hex()
+        keys = {"key": key, "foreign_key": foreign_key, "key_types": key_types}
+        return {"name": name, "columns": columns, "children": children, **keys}
+
+    stored = layout("top", "id", None, ["id"], {"c": layout("c", None, "p", ["x", "p"], {})})
+    records = pa.table({"c": [[], [{"x": 5}]]}, metadata={"nestcodec.tables": json.dumps(stored)})
+    assert [table.to_pydict() for table in unnest(records).values()] == [{"id": [1, 2]}, {"x": [5], "p": [2]}]
+
+
+def test_only_text_that_outgrows_its_type_takes_the_large_one(monkeypatch):
+    monkeypatch.setattr(nesting, "_MOST_BYTES", 1000)
+    rows = pa.table({"p": [2, 1], "long": [{"s": "a" * 999}, {"s": "b"}], "short": ["a", "b"]})
+    restored = unnest(nest({"id": [1, 2]}, {"c": Child(rows, "p")}, key="id"))["c"]
+    assert restored.schema.types[1:] == [pa.struct({"s": pa.large_string()}), pa.string()]
+    assert restored.to_pylist() == rows.to_pylist()[::-1]
+
+
+@pytest.mark.slow
+def test_over_two_gigabytes_of_text():
+    text = pa.array([letter * 2**20 for letter in "abcd"] * 25)
+    rows = pa.table({"p": np.arange(2100) % 4, "text": pa.chunked_array([text] * 21)})
+    records = nest({"id": range(4)}, {"c": Child(rows, "p")}, key="id")
+    chunks = pa.chunked_array([pa.ListArray.from_arrays([0, 100], pa.StructArray.from_arrays([text], ["text"]))] * 21)
+    for nested, first in ((records, "a" * 525 + "b"), (pa.table({"c": chunks}), "abcd" * 131 + "ab")):
+        restored = unnest(nested)["c"]["text"]
+        assert pc.sum(pc.binary_length(restored)).as_py() == 2100 * 2**20
+        assert "".join(pc.utf8_slice_codeunits(restored[:526], 0, 1).to_pylist()) == first

@@ -5,7 +5,8 @@ from typing import Any
 from nestcodec.errors import NestcodecError
 
 LAYOUT_KEY = b"nestcodec.tables"
-# A table's name, key, foreign_key, columns (in order), key_types and children (by name). It holds no values.
+# A table's name, key, foreign_key, columns (in order), key_types and children (by name), and its parent_key if it does
+# not refer to the `key` of the table above. It holds no values.
 Layout = dict[str, Any]
 
 

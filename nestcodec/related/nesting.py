@@ -9,15 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import (
-    decoded,
-    is_number,
-    is_string,
-    offsets_of,
-)
+from nestcodec.arrays import decoded, is_number, offsets_of
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.frames import as_table
+from nestcodec.files.variants import cast, large_text, schema_with_leaves
 from nestcodec.related.layout import LAYOUT_KEY, Layout, refuse_repeated_tables
+
+_MOST_BYTES = 2**31 - 1  # that the offsets of a string array can count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +23,8 @@ class Child:
     """A table whose rows each belong to one row of the table above.
 
     `foreign_key` holds the key of that row. `order_by` names the columns that sort each list, ascending with nulls
-    last; ties keep the table's order. `key` is the table's own key, which its `children` refer to.
+    last; ties keep the table's order. `key` is the table's own key, which its `children` refer to. `parent_key`
+    names the column of the table above that `foreign_key` refers to, if that is not its `key`.
     """
 
     table: Any
@@ -33,6 +32,7 @@ class Child:
     order_by: str | Sequence[str] = ()
     key: str | None = None
     children: Mapping[str, "Child"] = dataclasses.field(default_factory=dict)
+    parent_key: str | None = None
 
 
 def nest(
@@ -67,10 +67,10 @@ def _column(table: pa.Table, table_name: str, column: str) -> pa.Array:
         raise NestcodecError(f"A key of {table_name!r} must be the name of one column, not {column!r}.")
     if column not in table.column_names:
         raise NestcodecError(f"Table {table_name!r} has no column {column!r}. {suggestion(column, table.column_names)}")
-    values = decoded(table[column])
+    values = decoded(table[column].cast(large_text(table[column].type)))
     if pa.types.is_nested(values.type):
         raise NestcodecError(f"{table_name}.{column} is nested, so it cannot be a key or give an order.")
-    return values.cast(pa.large_string()) if is_string(values.type) else values
+    return values.cast(large_text(values.type))
 
 
 def _examples(values: pa.Array) -> str:
@@ -119,10 +119,15 @@ def _nest(
     children: Mapping[str, Child],
     drop_orphans: bool,
 ) -> tuple[pa.Table, Layout]:
-    if children and key is None:
+    targets = {label: key if child.parent_key is None else child.parent_key for label, child in children.items()}
+    if None in targets.values():
         raise NestcodecError(f"Table {name!r} has children, so it needs a `key` for them to refer to.")
-    keys = None if key is None else _own_keys(table, name, key)
-    key_fields = [field for field in table.schema if field.name in (key, foreign_key)]
+    keys: dict[str | None, pa.Array] = {
+        column: _own_keys(table, name, column)
+        for column in [key, *(other for other in targets.values() if other != key)]
+        if column is not None
+    }
+    key_fields = [field for field in table.schema if field.name in (*keys, foreign_key)]
     layout: Layout = {"name": name, "key": key, "foreign_key": foreign_key, "columns": table.column_names}
     layout |= {"key_types": pa.schema(key_fields).serialize().to_pybytes().hex(), "children": {}}
     records = table.drop_columns([field.name for field in key_fields])
@@ -131,8 +136,8 @@ def _nest(
             raise NestcodecError(f"Table {name!r} already has a column {child_name!r}. Give the child another name.")
         rows = as_table(child.table)
         references = _column(rows, child_name, child.foreign_key)
-        source, target = f"{child_name}.{child.foreign_key}", f"{name}.{key}"
-        owners = _owners(references, keys, source, target)
+        source, target = f"{child_name}.{child.foreign_key}", f"{name}.{targets[child_name]}"
+        owners = _owners(references, keys[targets[child_name]], source, target)
         if owners.null_count:
             report = (
                 f"{owners.null_count} of {len(rows)} rows of {child_name!r} are orphans: {source} is null or matches "
@@ -145,6 +150,8 @@ def _nest(
         items, layout["children"][child_name] = _nest(
             rows, child_name, child.key, child.foreign_key, child.children, drop_orphans
         )
+        if targets[child_name] != key:
+            layout["children"][child_name]["parent_key"] = targets[child_name]
         records = records.append_column(child_name, _lists(items, np.bincount(owners, minlength=len(table))))
     return records, layout
 
@@ -158,26 +165,20 @@ def _sorted_by_owner(
     labels = [str(position) for position in range(len(criteria))]
     order = pc.sort_indices(pa.table(criteria, labels), [(label, "ascending") for label in labels])
     order = order[: len(owners) - owners.null_count]
-    sortable = pa.schema(map(_without_views, rows.schema))
-    return rows.cast(sortable).take(order).cast(rows.schema), owners.take(order).to_numpy()
+    return _taken(rows, order), owners.take(order).to_numpy()
 
 
-def _without_views(field: pa.Field) -> pa.Field:
-    """Arrow cannot reorder views of text or bytes."""
-    if pa.types.is_struct(field.type):
-        return field.with_type(pa.struct(map(_without_views, field.type)))
-    if pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
-        return field.with_type(pa.large_list(_without_views(field.type.value_field)))
-    for view, large in ((pa.string_view(), pa.large_string()), (pa.binary_view(), pa.large_binary())):
-        if field.type == view:
-            return field.with_type(large)
-    return field
+def _taken(rows: pa.Table, order: pa.Array) -> pa.Table:
+    """Reorder rows into one chunk. Columns keep their types, except that over 2 GB of text takes the large variant."""
+    large = cast(rows, schema_with_leaves(rows.schema, large_text)).take(order)
+    fields = [large.field(f.name) if large[f.name].nbytes > _MOST_BYTES else f for f in rows.schema]
+    return cast(large, pa.schema(fields))
 
 
 def _order(rows: pa.Table, name: str, column: str) -> pa.Array:
     values = _column(rows, name, column)
     ranked = getattr(rows[column].type, "ordered", False)  # ordered categories sort by rank, not by spelling
-    return rows[column].combine_chunks().indices if ranked else values
+    return rows[column].cast(large_text(rows[column].type)).combine_chunks().indices if ranked else values
 
 
 def _lists(items: pa.Table, lengths: np.ndarray) -> pa.Array:

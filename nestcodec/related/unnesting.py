@@ -43,6 +43,16 @@ def unnest(table: Any, name: str | None = None) -> dict[str, pa.Table]:
     return dict(tables)
 
 
+def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Keep the chunks apart, since one array may not hold their text."""
+    return pa.chunked_array(map(decoded, column.chunks), decoded_type(column.type))
+
+
+def _list_parts(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    lengths, items = zip(*map(list_parts, _decoded(column).chunks or [decoded(column)]), strict=True)
+    return np.concatenate(lengths), pa.chunked_array(items)
+
+
 def _fresh_keys(count: int, kind: pa.DataType) -> pa.Array:
     """Count from 1, in the key's own kind of value."""
     numbers = pa.array(np.arange(1, count + 1))
@@ -68,19 +78,17 @@ def _as_key_column(keys: pa.Array, field: pa.Field) -> tuple[pa.Field, pa.Array]
     return field.with_type(keys.type), keys
 
 
-def _restore(rows: pa.Table, count: int, layout: Layout, references: pa.Array | None) -> list[tuple[str, pa.Table]]:
+def _restore(rows: pa.Table, count: int, layout: Layout, references: Any) -> list[tuple[str, pa.Table]]:
     key_fields = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(layout["key_types"])))
-    key, keys = layout["key"], references
-    if key not in (None, layout["foreign_key"]):
-        keys = _fresh_keys(count, key_fields.field(key).type)
-    columns = {field.name: _as_key_column(keys if field.name == key else references, field) for field in key_fields}
+    keys = {f.name: references if f.name == layout["foreign_key"] else _fresh_keys(count, f.type) for f in key_fields}
+    columns = {field.name: _as_key_column(keys[field.name], field) for field in key_fields}
     below = []
     for field, column in zip(rows.schema, rows.columns, strict=True):
-        if field.name in layout["children"] and keys is not None:
-            lengths, items = list_parts(decoded(column))
+        if child := layout["children"].get(field.name):
+            lengths, items = _list_parts(column)
             child_rows = pa.Table.from_arrays(items.flatten(), schema=pa.schema(items.type))
-            owners = keys.take(np.repeat(np.arange(count), lengths))
-            below += _restore(child_rows, len(items), layout["children"][field.name], owners)
+            owners = keys[child.get("parent_key", layout["key"])].take(np.repeat(np.arange(count), lengths))
+            below += _restore(child_rows, len(items), child, owners)
         elif field.name in columns:
             raise NestcodecError(f"Column {field.name!r} has the name of a key of {layout['name']!r}. Rename it.")
         else:
@@ -97,7 +105,7 @@ def _flattened(columns: Columns) -> Columns:
     flat: Columns = []
     for name, column in columns:
         if pa.types.is_struct(decoded_type(column.type)):
-            struct = decoded(column)
+            struct = _decoded(column)
             flat += _flattened([(f"{name}.{n}", f) for n, f in zip(struct.type.names, struct.flatten(), strict=True)])
         else:
             flat.append((name, column))
@@ -110,7 +118,7 @@ def _unused(name: str, columns: Columns) -> str:
 
 def _split(columns: Columns, count: int, name: str, prefix: str, reference: Columns) -> list[tuple[str, pa.Table]]:
     columns, keys = _flattened(columns), _fresh_keys(count, pa.int64())
-    lists = [(path, decoded(column)) for path, column in columns if is_list(decoded_type(column.type))]
+    lists = [(path, column) for path, column in columns if is_list(decoded_type(column.type))]
     own = [(path, column) for path, column in columns if not is_list(decoded_type(column.type))]
     own = [(_unused(label, own), values) for label, values in reference] + own
     if lists:
@@ -118,8 +126,8 @@ def _split(columns: Columns, count: int, name: str, prefix: str, reference: Colu
     refuse_duplicate_names(label for label, _ in own)
     tables = [(name, pa.table(dict(own)))]
     for path, column in lists:
-        lengths, items = list_parts(column)
-        items = decoded(items) if pa.types.is_struct(decoded_type(items.type)) else items
+        lengths, items = _list_parts(column)
+        items = _decoded(items) if pa.types.is_struct(decoded_type(items.type)) else items
         is_struct = pa.types.is_struct(items.type)
         fields = list(zip(items.type.names, items.flatten(), strict=True)) if is_struct else [("value", items)]
         owners = keys.take(np.repeat(np.arange(count), lengths))
