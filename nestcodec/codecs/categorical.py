@@ -17,7 +17,6 @@ from nestcodec.codecs.values import Anchors, Array, Code, Tree
 
 RARE = 0  # the class of values that are rare or were never seen
 NEVER = -1e9  # a logit whose probability is exactly zero
-_UNSEEN = 1e-7  # the share at which a class starts if training has none of it
 _UNFITTED = np.array([0, 0.5, 0.3, 0.2])
 
 
@@ -41,6 +40,8 @@ class CategoricalCodec(LeafCodec):
         match: a rule that ties the classes to a parent.
         padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
+        vector_size: the size of a class's embedding. By default it grows with the logarithm of the padded classes.
+        least_share: where a class starts if training has none of it.
     """
 
     ordered: bool | None = None
@@ -51,10 +52,16 @@ class CategoricalCodec(LeafCodec):
     padding: tuple[int, ...] = (0, 0, 0, 0)
     provisional: bool = False
     note: str = ""
+    vector_size: int | None = None
+    least_share: float = 1e-7
 
     @property
     def _shares(self) -> np.ndarray:
         return _UNFITTED if self.shares is None else self.shares
+
+    def count_classes(self) -> int:
+        """Count the classes, without padding."""
+        return len(self._shares)
 
     @property
     def rare_share(self) -> float:
@@ -70,11 +77,11 @@ class CategoricalCodec(LeafCodec):
 
     @property
     def embedding_size(self) -> int:
-        return int(np.clip(2 * np.log2(self._classes) - 2, 4, 24))
+        return self.vector_size or int(np.clip(2 * np.log2(self._classes) - 2, 4, 24))
 
     @property
     def signature(self) -> Hashable:
-        return "categorical", self.sizes, bool(self.ordered)
+        return "categorical", self.sizes, self.embedding_size, bool(self.ordered)
 
     def describe(self, child: str | None = None) -> str:
         return f"Categorical({self.note})" if self.note else "Categorical"
@@ -92,7 +99,7 @@ class CategoricalCodec(LeafCodec):
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._shares)
-        start = padded(np.log(np.maximum(self._shares, _UNSEEN)), self._classes, NEVER)
+        start = padded(np.log(np.maximum(self._shares, self.least_share)), self._classes, NEVER)
         fixed = {"start": start, "draws_rare": np.array(self.draws_rare or count == 1)}
         return {
             "table": self._table.init(rng),

@@ -9,6 +9,7 @@ Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings tog
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import haiku as hk
 import jax
@@ -18,7 +19,13 @@ import numpy as np
 from nestcodec.codecs.layers import Dense, activation, parameter
 from nestcodec.codecs.values import Array, Tree
 
-_HEADS = 4
+
+class DecoderSizes(NamedTuple):
+    width: int
+    layers: int
+    heads: int  # of attention
+    direct_parents: int  # that a pooled node reads edge by edge
+    pool: int  # the width of the running sum over the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +114,12 @@ def first_layer_deviation(reads: np.ndarray, width: int) -> np.ndarray:
 class EdgeDecoder(Decoder):
     """A linear map for each edge, then an MLP for each node. Its cost is quadratic in the number of fields."""
 
-    def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
+    def __init__(self, wiring: Wiring, sizes: DecoderSizes) -> None:
         super().__init__("edges", wiring)
-        nodes, columns = wiring.reads.shape
+        (nodes, columns), width = wiring.reads.shape, sizes.width
         deviation = first_layer_deviation(wiring.reads, width) if hk.running_init() else 0.0
         self.weights = parameter("edge_weights", (nodes, width, columns), deviation)
-        self.nodes = NodeLayers(nodes, width, layers)
+        self.nodes = NodeLayers(nodes, width, sizes.layers)
 
     def __call__(self, c: Array, embeddings: Array) -> Array:
         weights = jnp.where(self.wiring.reads[:, None], self.weights, 0.0)
@@ -127,17 +134,17 @@ class EdgeDecoder(Decoder):
 class AttentionDecoder(Decoder):
     """The paper's masked transformer: a query for each node attends to c and to its parents' fixed embeddings."""
 
-    def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
+    def __init__(self, wiring: Wiring, sizes: DecoderSizes) -> None:
         super().__init__("attention", wiring)
-        nodes, widest = wiring.own_columns[0].shape
+        (nodes, widest), width, self.heads = wiring.own_columns[0].shape, sizes.width, sizes.heads
         self.condition = Dense(wiring.condition_size, width, name="condition")
         self.tokens = parameter("tokens", (nodes, widest, width), max(widest, 1) ** -0.5)
         self.places = parameter("places", (1, nodes, width), 0.5)
         self.queries = parameter("queries", (nodes, width), 0.5)
-        sizes = {"ask": (1, 1), "offer": (1, 2), "mix": (1, 1), "widen": (1, 2), "narrow": (2, 1)}
+        shapes = {"ask": (1, 1), "offer": (1, 2), "mix": (1, 1), "widen": (1, 2), "narrow": (2, 1)}
         self.blocks = [
-            {role: Dense(a * width, b * width, 0.7, name=f"{role}{n}") for role, (a, b) in sizes.items()}
-            for n in range(layers)
+            {role: Dense(a * width, b * width, 0.7, name=f"{role}{n}") for role, (a, b) in shapes.items()}
+            for n in range(sizes.layers)
         ]
 
     def _attend(self, columns: Array, queries: Array, parents: Array) -> Array:
@@ -151,8 +158,8 @@ class AttentionDecoder(Decoder):
             return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], *shape, -1)
 
         for block in self.blocks:
-            asked = through(block["ask"], stream, _HEADS)
-            keys, values = jnp.split(through(block["offer"], tokens, _HEADS), 2, axis=-1)
+            asked = through(block["ask"], stream, self.heads)
+            keys, values = jnp.split(through(block["offer"], tokens, self.heads), 2, axis=-1)
             scores = jnp.einsum("bqad,bkad->baqk", asked, keys) / asked.shape[-1] ** 0.5
             heard = jnp.einsum("baqk,bkad->bqad", jax.nn.softmax(scores, where=visible), values)
             stream += through(block["mix"], heard.reshape(stream.shape))

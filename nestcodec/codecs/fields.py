@@ -16,20 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.ancestral import Ancestral, level
-from nestcodec.codecs.decoders import AttentionDecoder, EdgeDecoder, Wiring
+from nestcodec.codecs.decoders import AttentionDecoder, DecoderSizes, EdgeDecoder, Wiring
 from nestcodec.codecs.layers import Dense, Network, activation
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan
 from nestcodec.codecs.pooled import PooledDecoder
 from nestcodec.codecs.protocol import Codec, Params, Socket
-from nestcodec.codecs.stacking import Group, group_fields
+from nestcodec.codecs.stacking import Arrangement, Group, group_fields
 from nestcodec.codecs.values import Anchor, Array, Tree, anchored, count_rows
 from nestcodec.errors import NestcodecError
 
 DecoderName = Literal["edges", "attention", "pooled"]
 DECODERS = {"edges": EdgeDecoder, "attention": AttentionDecoder, "pooled": PooledDecoder}
 _MOST_FIELDS_FOR_EDGES = 80
-_WIDEST_EMBEDDING = 512
 
 
 class Summary(hk.Module):
@@ -53,6 +52,10 @@ class FieldsCodec(Codec):
         fields: the codec of each field.
         decoder: the network H. By default "edges", or "pooled" for a wide struct; "attention" is the paper's.
         width, layers: the decoder's size.
+        heads: of the "attention" decoder.
+        direct_parents, pool: the parents that a "pooled" node reads edge by edge, and the width of the others' sum.
+        widest_embedding: the most columns in the struct's own embedding, and that a composite field gets whole.
+        saved: the `arrangement` that a loaded model was trained with.
         links: for some fields, a parent whose exact value they are measured from. `fit` finds these.
         sinks: fields that depend on the others but are parents of none, such as keys and free text.
     """
@@ -62,6 +65,11 @@ class FieldsCodec(Codec):
     decoder: DecoderName | None = None
     width: int = 32
     layers: int = 3
+    heads: int = 4
+    direct_parents: int = 6
+    pool: int = 32
+    widest_embedding: int = 512
+    saved: Arrangement | None = None
     links: Mapping[str, str] = field(default_factory=dict)
     sinks: Sequence[str] = ()
     composite = True
@@ -83,8 +91,20 @@ class FieldsCodec(Codec):
         return self.fields
 
     @cached_property
+    def arrangement(self) -> Arrangement:
+        return self.saved or Arrangement.of({name: self.fields[name] for name in self.parents})
+
+    @cached_property
     def groups(self) -> tuple[Group, ...]:
-        return group_fields({name: self.fields[name] for name in self.parents})
+        return group_fields({name: self.fields[name] for name in self.parents}, self.arrangement)
+
+    @property
+    def decoder_name(self) -> DecoderName:
+        return self.decoder or ("edges" if len(self.fields) <= _MOST_FIELDS_FOR_EDGES else "pooled")
+
+    @property
+    def _decoder_sizes(self) -> DecoderSizes:
+        return DecoderSizes(self.width, self.layers, self.heads, self.direct_parents, self.pool)
 
     @cached_property
     def nodes(self) -> dict[str, int]:
@@ -110,9 +130,10 @@ class FieldsCodec(Codec):
 
     @cached_property
     def signature(self) -> Hashable | None:
-        kinds = tuple((group.codec.signature, len(group.names)) for group in self.groups)
-        shape = (self.parent_mask.tobytes(), self.linked_nodes.tobytes(), self.decoder, self.width, self.layers)
-        return None if any(signature is None for signature, _ in kinds) else ("struct", kinds, shape)
+        kinds = tuple((group.codec.signature, len(group.names), group.stacked) for group in self.groups)
+        wiring = self.parent_mask.tobytes(), self.linked_nodes.tobytes()
+        sizes = self.decoder_name, self._decoder_sizes, self.widest_embedding
+        return None if any(kind[0] is None for kind in kinds) else ("struct", kinds, wiring, sizes)
 
     @cached_property
     def _joined_size(self) -> int:
@@ -120,7 +141,7 @@ class FieldsCodec(Codec):
 
     @property
     def embedding_size(self) -> int:
-        return min(self._joined_size, _WIDEST_EMBEDDING)
+        return min(self._joined_size, self.widest_embedding)
 
     def pack(self, values: Mapping[str, Tree]) -> Tree:
         """Turn a tree for each field into the struct's tree, on the host."""
@@ -149,14 +170,13 @@ class FieldsCodec(Codec):
         return cache(lambda condition_size: Wiring(condition_size, np.array(sizes), self.parent_mask, order))
 
     def network(self, condition_size: int) -> Network:
-        name = self.decoder or ("edges" if len(self.fields) <= _MOST_FIELDS_FOR_EDGES else "pooled")
-        return Network(DECODERS[name], self.wiring(condition_size), self.width, self.layers)
+        return Network(DECODERS[self.decoder_name], self.wiring(condition_size), self._decoder_sizes)
 
     def passed_columns(self, group: Group, condition_size: int) -> np.ndarray:
         """Give the columns of c and of its parents' embeddings that a composite field gets whole."""
-        if group.stacked or not group.codec.composite:
+        if not group.codec.composite or group.names[0] in self.arrangement.indirect:
             return np.zeros(0, int)
-        return np.flatnonzero(self.wiring(condition_size).reads[self._span(group).start])[-_WIDEST_EMBEDDING:]
+        return np.flatnonzero(self.wiring(condition_size).reads[self._span(group).start])[-self.widest_embedding :]
 
     @property
     def _summary(self) -> Network:

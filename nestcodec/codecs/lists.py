@@ -33,8 +33,6 @@ from nestcodec.codecs.values import (
 )
 
 MAX_LENGTH = 10_000
-_STOP_WIDTH = 32
-_WIDEST_CONDITION = 256  # or it would grow with the square of the depth of nesting
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +50,8 @@ class ListCodec(Codec):
         survival: P(length > t) for t = 0, 1, ..., where the stopping rule starts. `fit` supplies this and the rest.
         occupancy: the part of the rows that hold a list at all, which sizes the sampler's buffers.
         padding: a `reach` that siblings share, so that they run stacked.
+        stop_width: the size of the network that decides whether there is another.
+        widest_condition: a wider c is mapped down to this, or it would grow with the square of the depth of nesting.
     """
 
     item: Codec
@@ -62,6 +62,8 @@ class ListCodec(Codec):
     occupancy: float = 1.0
     padding: np.ndarray | None = None
     note: str = ""
+    stop_width: int = 32
+    widest_condition: int = 256
     composite = True
 
     @property
@@ -88,7 +90,8 @@ class ListCodec(Codec):
     def signature(self) -> Hashable | None:
         if self.padding is None or self.item.signature is None:
             return None
-        return "list", self.item.signature, self.cap, self.least, self.width, self.padding.tobytes()
+        widths = self.width, self.stop_width, self.widest_condition
+        return "list", self.item.signature, self.cap, self.least, widths, self.padding.tobytes()
 
     @property
     def mean_length(self) -> float:
@@ -112,24 +115,24 @@ class ListCodec(Codec):
         return Network(History, self.item.embedding_size, self.width)
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
-        inputs = min(socket.condition_size, _WIDEST_CONDITION) + self.embedding_size
+        inputs = min(socket.condition_size, self.widest_condition) + self.embedding_size
         another = np.clip(self._survival / np.maximum(np.append(1, self._survival[:-1]), 1e-30), 1e-6, 1 - 1e-6)
         another = np.pad(another, (0, len(self.reach) - len(another)), "edge")
         params = {
             "item": self.item.init(rng, Socket(inputs if self.item.composite else 2 * self.width)),
             "history": self.history.init(rng),
-            "stop": Network(Conditioner, inputs, _STOP_WIDTH).init(rng),
-            "head": Flag.head(_STOP_WIDTH).init(rng),
+            "stop": Network(Conditioner, inputs, self.stop_width).init(rng),
+            "head": Flag.head(self.stop_width).init(rng),
             FIXED: {"another": np.log(another / (1 - another)).astype(np.float32)},
         }
         if not self.item.composite:
             params["next"] = Network(Conditioner, inputs, 2 * self.width).init(rng)
-        if socket.condition_size > _WIDEST_CONDITION:
-            params["narrow"] = Network(Dense, socket.condition_size, _WIDEST_CONDITION).init(rng)
+        if socket.condition_size > self.widest_condition:
+            params["narrow"] = Network(Dense, socket.condition_size, self.widest_condition).init(rng)
         return params
 
     def _narrowed(self, params: Params, c: Array) -> Array:
-        return Network(Dense, c.shape[1], _WIDEST_CONDITION)(params["narrow"], c) if "narrow" in params else c
+        return Network(Dense, c.shape[1], self.widest_condition)(params["narrow"], c) if "narrow" in params else c
 
     def empty_past(self, rows: int) -> Past:
         return Past(
@@ -138,7 +141,7 @@ class ListCodec(Codec):
 
     def another(self, params: Params, c: Array, past: Past) -> Flag:
         inputs = jnp.concatenate([c, past.vector()], axis=1)
-        hidden = Network(Conditioner, inputs.shape[1], _STOP_WIDTH)(params["stop"], inputs)
+        hidden = Network(Conditioner, inputs.shape[1], self.stop_width)(params["stop"], inputs)
         flag = Flag.read(params["head"], hidden, take(params[FIXED]["another"], past.count))
         forced = jnp.where(past.count >= self.cap, NEVER, jnp.where(past.count < self.least, -NEVER, flag.logit))
         return flag._replace(logit=forced)

@@ -22,9 +22,6 @@ from nestcodec.codecs.values import Anchor, Anchors, Array, Number, Tree, select
 
 Role = Literal["previous", "sibling"]
 ATOMS = 16
-_LOGISTICS = 5
-_SCORE_LIMIT = 3.0  # past a bound a normal score is huge, and would swamp the fields that read it
-_BLEND_PACE = 6.0  # the blend has far to go in few steps
 _UNFITTED = Scale(np.array([-2.5, 2.5]), np.array([-2.5, 2.5]))
 
 
@@ -53,6 +50,11 @@ class NumericalCodec(LeafCodec):
         match: a rule that ties the atoms to a parent.
         padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
+        vector_size: the size of an atom's embedding. By default it grows with the logarithm of the padded atoms.
+        logistics: M.
+        score_limits: where the embedding's normal score and logarithm are clipped. Past a bound they are huge, and
+            would swamp the fields that read them.
+        blend_rate: multiplies the logits that blend the warps, which have far to go in few steps.
     """
 
     low: object = None
@@ -69,6 +71,10 @@ class NumericalCodec(LeafCodec):
     padding: tuple[int, ...] = (0, 0, 0, 0)
     provisional: bool = False
     note: str = ""
+    vector_size: int | None = None
+    logistics: int = 5
+    score_limits: tuple[float, float] = (3.0, 5.0)
+    blend_rate: float = 6.0
 
     @property
     def _scales(self) -> list[Scale]:
@@ -87,12 +93,12 @@ class NumericalCodec(LeafCodec):
 
     def _head(self, inputs: int) -> Network:
         """The logits of the atoms, echo and logistics; the logistics' own centres and scales; and the shared ones."""
-        spread = np.linspace(-1.3, 1.3, _LOGISTICS)  # together, about a standard normal
+        spread = np.linspace(-1.3, 1.3, self.logistics)  # together, about a standard normal
         blocks = [
             Block(self._atoms + 1),
-            Block(_LOGISTICS, bias=np.log(softmax(-(spread**2) / 2))),
-            Block(_LOGISTICS, bias=spread),
-            Block(_LOGISTICS, bias=-1.1),
+            Block(self.logistics, bias=np.log(softmax(-(spread**2) / 2))),
+            Block(self.logistics, bias=spread),
+            Block(self.logistics, bias=-1.1),
             Block(1, trend=1.0),
             Block(1),
         ]
@@ -100,15 +106,15 @@ class NumericalCodec(LeafCodec):
 
     @property
     def embedding_size(self) -> int:
-        return WARPS * len(self._scales) + self._vector_size
+        return WARPS * len(self._scales) + self.atom_vector_size
 
     @property
-    def _vector_size(self) -> int:
-        return int(np.clip(np.log2(self._atoms) + 1, 1, 12))
+    def atom_vector_size(self) -> int:
+        return self.vector_size or int(np.clip(np.log2(self._atoms) + 1, 1, 12))
 
     @property
     def signature(self) -> Hashable:
-        return "numerical", self.sizes
+        return "numerical", self.sizes, self.atom_vector_size, self.logistics, self.score_limits, self.blend_rate
 
     def describe(self, child: str | None = None) -> str:
         return f"Numerical({self.note})" if self.note else "Numerical"
@@ -118,7 +124,7 @@ class NumericalCodec(LeafCodec):
 
     @property
     def _table(self) -> Network:
-        return Network(Table, len(self._scales) * (self._atoms + 1), self._vector_size, 0.5)
+        return Network(Table, len(self._scales) * (self._atoms + 1), self.atom_vector_size, 0.5)
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._scales)
@@ -146,16 +152,20 @@ class NumericalCodec(LeafCodec):
         held = jnp.clip(offset, fixed["reach"][:, :1], fixed["reach"][:, 1:])
         scores, _ = warp(fixed["segments"], scale, held)
         plain = (held - fixed["standard"][:, :1]) / fixed["standard"][:, 1:]
-        smooth = jnp.stack([plain, jnp.clip(scores[0], -_SCORE_LIMIT, _SCORE_LIMIT), jnp.clip(scores[2], -5.0, 5.0)])
+        normal, logarithm = self.score_limits
+        smooth = jnp.stack([plain, jnp.clip(scores[0], -normal, normal), jnp.clip(scores[2], -logarithm, logarithm)])
         numbers = np.arange(1, self._atoms + 2)[None, :, None]
         atom = jnp.max(jnp.where(fixed["atoms"][..., None] == offset[:, None], numbers, 0), axis=1)
         vectors = self._table(params["table"], jnp.where(visible & (atom > 0), scale * (self._atoms + 1) + atom, 0))
         smooth = jnp.where(visible[None], smooth, 0.0).reshape(WARPS * count, -1)
         return jnp.concatenate([smooth.T, vectors.sum(axis=0)], axis=1), x.anchors
 
+    def _blend(self, params: Params) -> Array:
+        return jax.nn.softmax(self.blend_rate * params["blend"], axis=-1)
+
     def _scores(self, params: Params, frame: Frame, offsets: Array) -> tuple[Array, Array]:
         """Give the scores of offsets [K, B], and the slopes there."""
-        blend = frame.by_scale(_blend(params)[..., None])[:, None]
+        blend = frame.by_scale(self._blend(params)[..., None])[:, None]
         scores, slopes = warp(params[FIXED]["segments"], frame.scale, offsets)
         return jnp.sum(blend * scores, axis=0), jnp.sum(blend * slopes, axis=0)
 
@@ -214,7 +224,7 @@ class NumericalCodec(LeafCodec):
     def _number(self, params: Params, noise: Noise, frame: Frame, atom: Array, score: Array) -> Number:
         """Turn an atom's number, or else a score, into a value."""
         fixed = params[FIXED]
-        offset = unwarp(fixed["segments"], _blend(params), frame.scale, score)
+        offset = unwarp(fixed["segments"], self._blend(params), frame.scale, score)
         offset = jnp.clip(jnp.where(fixed["whole"], jnp.round(offset), offset), frame.low, frame.high)
         # The digits past 32-bit precision are drawn too, so that large numbers do not fall on a false grid.
         digits = (noise.fold(1).uniform() - 0.5) * jnp.abs(offset) * 2.0**-23
@@ -261,10 +271,6 @@ class NumericalCodec(LeafCodec):
         start, end = self._cell(params, x, d)
         mass = jnp.where(jnp.asarray(params[FIXED]["closed"])[d.frame.scale], end - start, 1.0)
         return jnp.minimum(jnp.minimum(end, 1 - start), mass)
-
-
-def _blend(params: Params) -> Array:
-    return jax.nn.softmax(_BLEND_PACE * params["blend"], axis=-1)
 
 
 def _transposed(mixture: Mixture) -> Mixture:

@@ -8,12 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.decoders import Decoder, NodeLayers, Wiring, first_layer_deviation, one
+from nestcodec.codecs.decoders import Decoder, DecoderSizes, NodeLayers, Wiring, first_layer_deviation, one
 from nestcodec.codecs.layers import parameter
 from nestcodec.codecs.values import Array, Tree
-
-_DIRECT_PARENTS = 6
-_POOL = 32
 
 
 class Routes(NamedTuple):
@@ -23,13 +20,13 @@ class Routes(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _routes(wiring: Wiring) -> Routes:
+def routes(wiring: Wiring, direct_parents: int) -> Routes:
     in_order = wiring.parents[:, wiring.order]
     prefix = np.cumprod(in_order, axis=1).sum(axis=1)
     later_parents = np.cumsum(in_order[:, ::-1], axis=1)[:, ::-1]
     direct = np.zeros_like(in_order)
     direct[:, wiring.order] = in_order & (
-        (later_parents <= _DIRECT_PARENTS) | (np.arange(len(prefix)) >= prefix[:, None])
+        (later_parents <= direct_parents) | (np.arange(len(prefix)) >= prefix[:, None])
     )
     reads = Wiring(wiring.condition_size, wiring.sizes, direct, wiring.order).reads
     columns = np.argsort(~reads, axis=1, kind="stable")[:, : reads.sum(axis=1).max()]
@@ -39,15 +36,15 @@ def _routes(wiring: Wiring) -> Routes:
 class PooledDecoder(Decoder):
     """A node reads its latest parents edge by edge, and the run of parents before those through one running sum."""
 
-    def __init__(self, wiring: Wiring, width: int, layers: int) -> None:
+    def __init__(self, wiring: Wiring, sizes: DecoderSizes) -> None:
         super().__init__("pooled", wiring)
-        self.routes = _routes(wiring)
+        self.routes, width, self.pool = routes(wiring, sizes.direct_parents), sizes.width, sizes.pool
         nodes, widest = wiring.own_columns[0].shape
-        reads = np.pad(self.routes.real, ((0, 0), (0, _POOL)), constant_values=True)
+        reads = np.pad(self.routes.real, ((0, 0), (0, self.pool)), constant_values=True)
         deviation = first_layer_deviation(reads, width) if hk.running_init() else 0.0
         self.weights = parameter("weights", (nodes, width, reads.shape[1]), deviation)
-        self.messages = parameter("messages", (nodes, _POOL, widest), 0.3 / max(widest, 1) ** 0.5)
-        self.nodes = NodeLayers(nodes, width, layers)
+        self.messages = parameter("messages", (nodes, self.pool, widest), 0.3 / max(widest, 1) ** 0.5)
+        self.nodes = NodeLayers(nodes, width, sizes.layers)
         self.pool_scale = (np.maximum(self.routes.prefix, 1) ** -0.5).astype(np.float32)[:, None, None]
 
     def _read(self, columns: Array, pools: Array, node: Array = None) -> Array:
@@ -64,7 +61,7 @@ class PooledDecoder(Decoder):
         return self._read(columns, pools[self.routes.prefix])
 
     def start(self, c: Array) -> Tree:
-        return super().start(c), jnp.zeros((len(self.wiring.order) + 1, _POOL, len(c)))
+        return super().start(c), jnp.zeros((len(self.wiring.order) + 1, self.pool, len(c)))
 
     def remember(self, memory: Tree, node: Array, embedding: Array) -> Tree:
         columns, pools = super().remember(memory[0], node, embedding), memory[1]

@@ -7,6 +7,8 @@ stays additive. Axes: S scales, J knots, W warps.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,16 @@ WARPS = 3
 FAR = 1e30  # stands for "no bound" where infinity would make gradients NaN
 
 
+class Scaling(NamedTuple):
+    """How the device sees a number. All but `centre` are measured from it."""
+
+    centre: float  # what to subtract so that 32 bits are enough
+    warps: np.ndarray  # [J, W]: the scores at the knots, each standardised over the data
+    reach: tuple[float, float]  # a cause far outside the training range is held here, where the networks mean something
+    mean: float
+    deviation: float
+
+
 @dataclass(frozen=True, eq=False)
 class Scale:
     """The marginal distribution of a number.
@@ -31,6 +43,7 @@ class Scale:
         atoms: values that have a probability of their own.
         shares: each atom's part of the data.
         closed: whether the atoms are the only values.
+        saved: the `scaling` that a loaded model was trained with.
     """
 
     knots: np.ndarray
@@ -40,20 +53,23 @@ class Scale:
     atoms: np.ndarray = field(default_factory=lambda: np.zeros(0))
     shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
     closed: bool = False
+    saved: Scaling | None = None
 
     @property
     def span(self) -> tuple[float, float]:
         """The range that training saw, but for its few most extreme records."""
         return min([self.knots[0], *self.atoms]), max([self.knots[-1], *self.atoms])
 
-    @property
-    def centre(self) -> float:
-        """What to subtract so that 32 bits are enough."""
+    @cached_property
+    def scaling(self) -> Scaling:
+        if self.saved is not None:
+            return self.saved
         first, last = self.span
-        return float(np.round(first)) if min(abs(first), abs(last)) > last - first else 0.0
+        centre = float(np.round(first)) if min(abs(first), abs(last)) > last - first else 0.0
+        below, above = np.where(np.isfinite([self.low, self.high]), 0.5, 1.0) * (last - first)
+        return Scaling(centre, self._warps(), (first - centre - below, last - centre + above), *self._moments(centre))
 
     def _warps(self) -> np.ndarray:
-        """Give the scores [J, W], each standardised over the data."""
         mass = np.diff(ndtr(self.scores))
         first, last = self.knots[0], self.knots[-1]
         lower, median, upper = np.interp([-0.67, 0, 0.67], self.scores, self.knots)
@@ -70,28 +86,27 @@ class Scale:
         return np.stack([self.scores, standardised(self.knots), standardised(logarithm)], axis=1)
 
     def tables(self, atoms: int, knots_kept: int) -> dict[str, np.ndarray]:
-        knots, warps, (first, last) = self.knots - self.centre, self._warps(), np.array(self.span) - self.centre
+        centre, warps, reach, mean, deviation = self.scaling
+        knots = self.knots - centre
         slopes = np.maximum(np.diff(warps, axis=0) / np.diff(knots)[:, None], 1e-30)
         segments = np.concatenate([knots[:-1, None], warps[:-1], slopes], axis=1)
         rest = 1e-8 if self.closed else max(1 - np.sum(self.shares), 1e-6)
-        # Causes far outside the training range are held at its edge, where the networks still mean something.
-        reach = np.where(np.isfinite([self.low, self.high]), 0.5, 1.0) * (last - first)
         return {
             "segments": np.pad(segments, ((0, knots_kept - len(segments)), (0, 0)), "edge").astype(np.float32),
-            "centre": np.array(Number.split(np.float64(self.centre))[:2]),
-            "bounds": np.clip(np.array([self.low, self.high]) - self.centre, -FAR, FAR).astype(np.float32),
-            "reach": np.array([first - reach[0], last + reach[1]], np.float32),
+            "centre": np.array(Number.split(np.float64(centre))[:2]),
+            "bounds": np.clip(np.array([self.low, self.high]) - centre, -FAR, FAR).astype(np.float32),
+            "reach": np.array(reach, np.float32),
             "closed": np.array(self.closed),
-            "standard": np.array(self._moments(), np.float32),
-            "atoms": padded(np.asarray(self.atoms) - self.centre, atoms, FAR),
+            "standard": np.array([mean, deviation], np.float32),
+            "atoms": padded(np.asarray(self.atoms) - centre, atoms, FAR),
             "start": padded(np.log(self.shares), atoms, 0.0),
             "rest": np.float32(np.log(rest)),
         }
 
-    def _moments(self) -> tuple[float, float]:
+    def _moments(self, centre: float) -> tuple[float, float]:
         """Give the mean and deviation of all values, atoms included."""
         mass = np.diff(ndtr(self.scores))
-        points = np.concatenate([(self.knots[1:] + self.knots[:-1]) / 2, self.atoms]) - self.centre
+        points = np.concatenate([(self.knots[1:] + self.knots[:-1]) / 2, self.atoms]) - centre
         weights = np.concatenate([mass / mass.sum() * max(1 - np.sum(self.shares), 1e-6), self.shares])
         mean = np.average(points, weights=weights)
         first, last = self.span

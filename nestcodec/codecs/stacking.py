@@ -73,15 +73,47 @@ def _padded_stack(*arrays: Array) -> Array:
     return jnp.stack([jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1)) for array in arrays], 1)
 
 
-def group_fields(fields: Mapping[str, Codec]) -> tuple[Group, ...]:
-    alike: dict[Hashable, list[str]] = {}
-    for name, codec in fields.items():
-        alike.setdefault(codec.signature, []).append(name)
-    groups = []
-    for signature, names in alike.items():
-        first = fields[names[0]]
-        if signature is None or (first.composite and len(names) < _COMPOSITES_WORTH_STACKING):
-            groups += [Group(fields[name], (name,), False) for name in names]
+class Arrangement(NamedTuple):
+    """What a struct settles so that like fields can run stacked. The weights depend on it, so it is saved.
+
+    Attributes:
+        order: the fields, in the order in which their embeddings are joined.
+        indirect: the composite fields that read their causes through the decoder alone, as a leaf does.
+    """
+
+    order: tuple[str, ...]
+    indirect: frozenset[str]
+
+    @staticmethod
+    def of(fields: Mapping[str, Codec]) -> "Arrangement":
+        """Put like with like. `fields` are in the order that they are drawn."""
+        alike: dict[Hashable, list[str]] = {}
+        for name, codec in fields.items():
+            alike.setdefault(codec.signature, []).append(name)
+        many = [names for key, names in alike.items() if key is not None and len(names) >= _COMPOSITES_WORTH_STACKING]
+        return Arrangement(
+            tuple(name for names in alike.values() for name in names),
+            frozenset(name for names in many for name in names if fields[name].composite),
+        )
+
+
+def group_fields(fields: Mapping[str, Codec], arrangement: Arrangement) -> tuple[Group, ...]:
+    """Stack each run of like fields whose members are drawn in its own order. This changes no result."""
+    turn = {name: place for place, name in enumerate(fields)}
+    runs: list[list[str]] = []
+    signatures = {
+        name: codec.signature if not codec.composite or name in arrangement.indirect else None
+        for name, codec in fields.items()
+    }
+    for name in arrangement.order:
+        last = runs[-1][-1] if runs else name
+        if signatures[name] is not None and signatures[name] == signatures[last] and turn[last] < turn[name]:
+            runs[-1].append(name)
         else:
-            groups.append(Group(first, tuple(names), True, list_depth(first.shapes(1)) > 0))
-    return tuple(groups)
+            runs.append([name])
+
+    def group(names: list[str]) -> Group:
+        first, stacked = fields[names[0]], signatures[names[0]] is not None
+        return Group(first, tuple(names), stacked, stacked and list_depth(first.shapes(1)) > 0)
+
+    return tuple(map(group, runs))

@@ -1,6 +1,7 @@
 """Pads siblings to common shapes. Each distinct shape is compiled apart, which costs more than a little padding."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -34,6 +35,25 @@ def made_alike(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
             if optional and not isinstance(fields[name], OptionalAdapter):
                 fields[name] = OptionalAdapter(padded.path, OptionalCodec(padded.codec, 1.0), padded)
     return fields
+
+
+def padded_again(fields: Mapping[str, Adapter]) -> dict[str, Adapter]:
+    """Pad a loaded model's fields, each only beside those whose embeddings are already laid out as its own is."""
+
+    def layout(field: Adapter) -> Hashable:
+        parts = (leaf.codec for leaf in _parts(bare(field)))
+        return type(field), *((type(codec), codec.embedding_size, codec.sizes.scales) for codec in parts)
+
+    alike: dict[Hashable, dict[str, Adapter]] = defaultdict(dict)
+    for name, field in fields.items():
+        alike[layout(field)][name] = field
+    return dict(fields) | {name: field for some in alike.values() for name, field in made_alike(some).items()}
+
+
+def _parts(adapter: Adapter) -> list[Any]:
+    if isinstance(adapter, TextAdapter):
+        return [adapter.frequent, adapter.spelling.item]
+    return [adapter] if isinstance(adapter, NumberAdapter | CategoryAdapter) else []
 
 
 def _leaves(leaves: Mapping[str, Any], waste: float = _CLASSES_WORTH_A_LEAF) -> Iterator[Mapping[str, Any]]:

@@ -109,7 +109,9 @@ class _Inference:
             name for name in fields if name not in placed and (name in codec.sinks or _needs_no_place(fields[name]))
         ]
         sinks.sort(key=lambda name: not _is_text(fields[name]))
-        codec = replace(codec, fields={name: fields[name].codec for name in codec.fields}, sinks=sinks, links={})
+        codec = replace(
+            codec, fields={name: fields[name].codec for name in codec.fields}, sinks=sinks, links={}, saved=None
+        )
         if isinstance(codec, CausalStructCodec) and codec.unplaced:
             return StructAdapter(column.path, codec, fields)  # `infer` refuses it, together with any others
         # A plain struct's order is free, unless it orders causal structs.

@@ -16,7 +16,7 @@ from nestcodec.schemas.characters import to_points
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.grid import Grid, infer_grid, limits, raw
 from nestcodec.schemas.keys import infer_key_format, looks_like_key
-from nestcodec.schemas.labelled import SPECIAL_FLOATS, SpecialFloatAdapter, TextAdapter
+from nestcodec.schemas.labelled import SPECIAL_FLOATS, SPECIAL_NOTE, SpecialFloatAdapter, TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
 from nestcodec.schemas.marginals import infer_scale, infer_survival
 from nestcodec.schemas.nested import ListAdapter, too_long
@@ -147,7 +147,7 @@ def _fit_any_number(codec: NumericalCodec, column: Column) -> Adapter:
         return fit_number(codec, column)
     number = fit_number(codec, column.where(finite)._replace(sequence=None))
     counts = [finite.sum(), np.isnan(values).sum(), *((values == special).sum() for special in SPECIAL_FLOATS[1:])]
-    labels = CategoricalCodec(shares=np.array(counts) / len(values), draws_rare=True, note="NaN, inf, -inf")
+    labels = CategoricalCodec(shares=np.array(counts) / len(values), draws_rare=True, note=SPECIAL_NOTE)
     return SpecialFloatAdapter(column.path, EitherCodec(labels, number.codec, name="Float"), number)
 
 

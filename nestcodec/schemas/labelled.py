@@ -19,6 +19,7 @@ from nestcodec.schemas.leaves import CategoryAdapter, NumberAdapter
 from nestcodec.schemas.nested import ListAdapter
 
 SPECIAL_FLOATS = np.array([np.nan, np.inf, -np.inf])
+SPECIAL_NOTE = "NaN, inf, -inf"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,7 @@ class TextAdapter(Adapter):
 class SpecialFloatAdapter(Adapter):
     """NaN and the two infinities are classes, and the rare class stands for any finite number."""
 
+    codec: EitherCodec
     finite: NumberAdapter
 
     @property

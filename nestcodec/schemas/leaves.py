@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nestcodec.arrays import is_text, make_struct, valid_rows
-from nestcodec.codecs import CategoricalCodec, NumericalCodec
+from nestcodec.codecs import CategoricalCodec, ConstantCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import SHIFTED, Action
 from nestcodec.codecs.scale import FAR, Scale
@@ -95,7 +95,7 @@ class NumberAdapter(LeafAdapter):
     @cached_property
     def _rough_atoms(self) -> tuple[np.ndarray, pa.Array]:
         """The atoms that do not survive the trip through 32 bits: what the device gives, and what they are."""
-        atoms, centre = np.asarray(self.scale.atoms), self.scale.centre
+        atoms, centre = np.asarray(self.scale.atoms), self.scale.scaling.centre
         # As the sampler draws them, and as they come back from being shifted by nothing.
         numbers = np.append((atoms - centre).astype(np.float32) + np.float64(centre), Number.split(atoms).joined())
         exact = pa.concat_arrays([self.atoms] * 2)
@@ -187,6 +187,7 @@ class CategoryAdapter(LeafAdapter):
 class ConstantAdapter(LeafAdapter):
     """A key, an empty struct, or a field that too few records hold for it to be anything but null."""
 
+    codec: ConstantCodec
     keys: KeyFormat | None = None
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:

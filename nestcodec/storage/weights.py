@@ -1,0 +1,212 @@
+"""Weights as the file holds them: by field path, without stacking or padding.
+
+A linear layer is one matrix [outputs, inputs + 1], whose last column is the bias. Nothing here does arithmetic: it
+only slices and joins. So, run on the parameters' positions in place of their values, it says where a saved weight goes.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from urllib.parse import quote
+
+import jax
+import numpy as np
+
+from nestcodec.codecs import CategoricalCodec, Codec, EitherCodec, ListCodec, NumericalCodec, OptionalCodec
+from nestcodec.codecs.decoders import Wiring
+from nestcodec.codecs.fields import FieldsCodec
+from nestcodec.codecs.pooled import routes
+from nestcodec.codecs.protocol import Params
+from nestcodec.errors import NestcodecError
+from nestcodec.network import initial_params, is_fixed
+from nestcodec.storage.container import Weights
+
+Named = Iterator[tuple[str, np.ndarray]]
+Grouping = Sequence[tuple[Sequence[str], bool]]  # the fields of each group of a struct, and whether they are stacked
+_ATTENTION_LAYERS = {"query": "ask", "key_value": "offer", "output": "mix", "expand": "widen", "contract": "narrow"}
+_HEAD_BLOCKS = 6  # for each scale of a number: the atoms' logits, then the mixture's five parts
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """One codec's part of the parameters, which are keyed by their place in the tree."""
+
+    arrays: Mapping[str, np.ndarray]
+    grouping: Callable[[str, FieldsCodec], Grouping]
+    prefix: str = "codec/"
+    member: tuple[int, ...] = ()  # its place in each stack that holds it
+    path: str = ""  # as the file spells it
+    embedded: bool = False  # whether anything reads its embedding
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.arrays[self.prefix + name][self.member]
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.arrays
+
+    def inside(self, key: str, path: str = "", embedded: bool | None = None) -> "Parameters":
+        embedded = self.embedded if embedded is None else embedded
+        return replace(self, prefix=f"{self.prefix}{key}/", path=self.path + path, embedded=embedded)
+
+    def named(self, **weights: np.ndarray) -> Named:
+        return ((f"{self.path}#{name}", array) for name, array in weights.items())
+
+    def dense(self, module: str) -> np.ndarray:
+        return np.hstack([self[f"{module}/weights"], self[f"{module}/bias"].T])
+
+    def modules(self, name: str, module: str, *layers: str) -> Named:
+        return self.named(**{f"{name}.{layer}": self.dense(f"{module}/~/{layer}") for layer in layers})
+
+    def head(self, block: int) -> np.ndarray:
+        line = self[f"head/head/line{block}"]
+        return np.hstack([line[:, :1], self[f"head/head/weights{block}"][:, 1:], line[:, 1:]])
+
+
+def field_path(name: str) -> str:
+    return "/" + quote(name, safe=" ")
+
+
+@singledispatch
+def _weights(codec: Codec, params: Parameters) -> Named:
+    """A user's codec keeps the names that it gave its parameters."""
+    names = [name.removeprefix(params.prefix) for name in params.arrays if name.startswith(params.prefix)]
+    return params.named(**{name: params[name] for name in names})
+
+
+@_weights.register
+def _categorical(codec: CategoricalCodec, params: Parameters) -> Named:
+    classes = codec.count_classes()
+    vectors = params["table/table/vectors"][:classes]
+    return params.named(vectors=vectors, logits=params.head(0)[:classes], repeat=params.head(1))
+
+
+@_weights.register
+def _numerical(codec: NumericalCodec, params: Parameters) -> Named:
+    vectors = params["table/table/vectors"]
+    yield from params.named(no_atom=vectors[0])
+    for number, scale in enumerate(filter(None, (codec.scale, codec.steps))):
+        logits, *mixture = (params.head(_HEAD_BLOCKS * number + block) for block in range(_HEAD_BLOCKS))
+        weights = {
+            "vectors": vectors[number * len(logits) + 1 :][: len(scale.atoms)],
+            "logits": np.vstack([logits[: len(scale.atoms)], logits[-1:]]),  # the last is that of a repeat
+            "mixture": np.vstack(mixture),
+            "blend": params["blend"][number],
+        }
+        yield from params.named(**{"steps." * number + name: array for name, array in weights.items()})
+
+
+@_weights.register
+def _optional(codec: OptionalCodec, params: Parameters) -> Named:
+    if codec.share != 1:
+        yield from params.named(present=params.head(0))
+    yield from _weights(codec.inner, params.inside("inner"))
+
+
+@_weights.register
+def _either(codec: EitherCodec, params: Parameters) -> Named:
+    yield from _weights(codec.labels, params.inside("labels", ":labels"))
+    yield from _weights(codec.other, params.inside("other", ":other"))
+
+
+@_weights.register
+def _list(codec: ListCodec, params: Parameters) -> Named:
+    yield from params.named(another=params.head(0))
+    yield from params.modules("history", "history/history", "hidden", "news", "keep")
+    yield from params.modules("stop", "stop/conditioner", "trend", "first", "second")
+    if not codec.item.composite:
+        yield from params.modules("next", "next/conditioner", "trend", "first", "second")
+    if "narrow/dense/weights" in params:
+        yield from params.named(narrow=params.dense("narrow/dense"))
+    yield from _weights(codec.item, params.inside("item", "[]", embedded=True))
+
+
+@_weights.register
+def _struct(codec: FieldsCodec, params: Parameters) -> Named:
+    is_parent = {name: bool(codec.parent_mask[:, node].any()) for name, node in codec.nodes.items()}
+    sizes, fields = [], []
+    for number, (names, stacked) in enumerate(params.grouping(params.path, codec)):
+        is_read = any(is_parent[name] for name in names)
+        for member, name in enumerate(names):
+            sizes.append(codec.fields[name].embedding_size * is_read)
+            field = params.inside(f"groups/{number}", field_path(name), params.embedded or is_parent[name])
+            fields.append(replace(field, member=field.member + (member,) * stacked))
+            yield from _weights(codec.fields[name], fields[-1])
+    wiring = Wiring(0, np.array(sizes), codec.parent_mask, np.array([codec.nodes[name] for name in codec.parents]))
+    decoder = params.inside("decoder")
+    for field, own in zip(fields, _DECODERS[codec.decoder_name](codec, wiring, decoder), strict=True):
+        yield from field.named(**{f"decoder.{name}": array for name, array in own.items()})
+    if codec.decoder_name == "attention":
+        yield from decoder.modules("attention", "attention", "condition")
+        for layer in range(codec.layers):
+            for name, module in _ATTENTION_LAYERS.items():
+                yield from decoder.named(**{f"attention.{name}{layer}": decoder.dense(f"attention/~/{module}{layer}")})
+    if params.embedded:
+        narrow = ["narrow"] * ("summary/summary/~/narrow/weights" in params)
+        yield from params.modules("summary", "summary/summary", "hidden", "out", *narrow)
+
+
+def _node_layers(codec: FieldsCodec, params: Parameters, node: int, first: np.ndarray) -> Weights:
+    layers = [(first, params["~/nodes/bias"][node])]
+    layers += [(params[f"~/nodes/weights{n}"][node], params[f"~/nodes/bias{n}"][node]) for n in range(codec.layers - 1)]
+    return {f"layer{number}": np.hstack(layer) for number, layer in enumerate(layers)}
+
+
+def _edges(codec: FieldsCodec, wiring: Wiring, params: Parameters) -> Iterator[Weights]:
+    params = params.inside("edges")
+    for node, (weights, reads) in enumerate(zip(params["edge_weights"], wiring.reads, strict=True)):
+        columns = np.append(np.ones(weights.shape[1] - len(reads), bool), reads)  # c comes first
+        yield _node_layers(codec, params, node, weights[:, columns])
+
+
+def _pooled(codec: FieldsCodec, wiring: Wiring, params: Parameters) -> Iterator[Weights]:
+    params, direct = params.inside("pooled"), routes(wiring, codec.direct_parents).real.sum(axis=1)
+    for node, weights in enumerate(params["weights"]):
+        padding = np.arange(direct[node] - direct.max(), 0) - codec.pool
+        own = _node_layers(codec, params, node, np.delete(weights, padding, axis=1))
+        if wiring.parents[:, node].any():
+            own["message"] = params["messages"][node, :, : wiring.sizes[node]]
+        yield own
+
+
+def _attention(codec: FieldsCodec, wiring: Wiring, params: Parameters) -> Iterator[Weights]:
+    params = params.inside("attention")
+    for node, query in enumerate(params["queries"]):
+        token = np.vstack([params["tokens"][node, : wiring.sizes[node]], params["places"][:, node]]).T
+        yield {"query": query} | ({"token": token} if wiring.parents[:, node].any() else {})
+
+
+_DECODERS = {"edges": _edges, "pooled": _pooled, "attention": _attention}
+
+
+def by_field(codec: Codec, params: Parameters) -> Weights:
+    return {"#condition": params.arrays["condition"][0], **dict(_weights(codec, params))}
+
+
+def export(codec: Codec, params: Params) -> Weights:
+    """Give what training learned. The fixed tables are only a layout of the description, so they are left out."""
+    arrays = {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(params)
+        if not is_fixed(path)
+    }
+    return by_field(codec, Parameters(arrays, lambda _, struct: [(g.names, g.stacked) for g in struct.groups]))
+
+
+def assemble(codec: Codec, weights: Weights) -> Params:
+    """Undo `export`. Padding, and the weights of edges that the graph lacks, are zero."""
+    start, size = initial_params(codec, 0), 0
+
+    def number(path: tuple[object, ...], leaf: np.ndarray) -> np.ndarray:
+        nonlocal size
+        if is_fixed(path):
+            return leaf
+        size += np.size(leaf)
+        return np.arange(size - np.size(leaf), size).reshape(np.shape(leaf))
+
+    positions = jax.tree.map_with_path(number, start)
+    places, flat = export(codec, positions), np.zeros(size, np.float32)
+    for name in sorted(places.keys() | weights.keys()):
+        if name not in places or name not in weights or weights[name].shape != places[name].shape:
+            raise NestcodecError(f"The weights {name!r} do not fit the model's codecs. Has one of your own changed?")
+        flat[places[name]] = weights[name]
+    return jax.tree.map_with_path(lambda path, leaf: leaf if is_fixed(path) else flat[leaf], positions)
