@@ -89,6 +89,22 @@ def test_dicts_keyed_by_data_are_maps(place):
     }
 
 
+def test_a_map_holds_values_of_one_kind_in_one_type():
+    for values, kind in (([DAY, NOON, pd.NaT], pa.timestamp("us")), ([1, np.float32(2), np.int64(3)], pa.float64())):
+        table = as_table([{"v": {f"p{number}@mail.example": value}} for number, value in enumerate(values)])
+        assert (table["v"].type.item_type, table["v"][1][0][1].as_py()) == (kind, values[1])
+
+
+def test_a_few_records_take_the_shapes_of_a_known_schema():
+    counts = pa.map_(pa.string(), pa.int64())
+    inner = pa.struct({"2023": pa.int64(), "_other_keys": counts})
+    like = pa.schema({"m": pa.list_(counts), "s": inner, "t": pa.struct({"help@shop.example": pa.int64()})})
+    record = {"m": [{"bob": 1}, {}], "s": {"2023": 1, "ann": 2}, "t": {"help@shop.example": 3}}
+    expected = [record | {"m": [[("bob", 1)], []], "s": {"2023": 1, "_other_keys": [("ann", 2)]}}]
+    for data in ([record], pd.DataFrame([record]), {name: [value] for name, value in record.items()}, expected):
+        assert as_table(data, like).equals(pa.Table.from_pylist(expected, like))
+
+
 def test_many_keys_make_no_wide_table():
     table = as_table([{"scores": {f"u{number}": number}} for number in range(100_000)])
     assert table["scores"].type == pa.map_(pa.string(), pa.int64())
@@ -154,6 +170,11 @@ def test_filters_and_projections_are_honoured(stored):
         assert sorted(x for part in parts for x in part["x"].to_pylist()) == sorted(expected)
 
 
+def test_each_process_gets_a_share_of_what_a_filter_keeps(stored):
+    dataset = as_dataset(stored.filter(ds.field("x") < 9))
+    assert [sum(map(len, tables(dataset, ["x"], (index, 3)))) for index in range(3)] == [3, 3, 3]
+
+
 def test_a_filtered_dataset_is_not_loaded(tmp_path):
     files = [tmp_path / f"{number}.arrow" for number in range(2)]
     for file in files:
@@ -169,6 +190,7 @@ def test_text_views_can_be_filtered(tmp_path):
     assert as_table(ds.dataset(tmp_path, format="ipc").filter(ds.field("x") > 1)).to_pylist() == [{"name": "b", "x": 2}]
 
 
+@pytest.mark.slow
 def test_a_filtered_dataset_fits_and_is_scored(stored):
     chosen = stored.filter(ds.field("kind") != "c")
     model = nc.fit(chosen, drop=["x"], seed=0, max_epochs=1)

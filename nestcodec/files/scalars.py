@@ -5,6 +5,7 @@ and 3 becomes a day in 1970. So the types are looked at here first.
 """
 
 import numbers
+import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.errors import NestcodecError
+from nestcodec.files.series import convertible
 
 # Types that may share a column. The first that matches counts, since a bool is also a number.
 _FAMILIES: tuple[Any, ...] = (
@@ -69,6 +71,8 @@ def _converted(values: list[Any], kinds: set[type], family: Any, path: str) -> p
         return pa.array(np.array(values, family))  # NumPy takes the finest unit among them
     if family is time and any(value is not None and value.tzinfo for value in values):
         raise NestcodecError(f"Column {path!r} holds times of day with a zone, which Arrow lacks. Remove the zone.")
+    if (pd := sys.modules.get("pandas")) and family in (pd.Interval, pd.Period):
+        return pa.array(convertible(pd.Series(values)), from_pandas=True)
     array = pa.array(values)
     if isinstance(array, pa.ChunkedArray):  # over 2 GB
         return pa.array(values, pa.large_string() if family is str else pa.large_binary())
