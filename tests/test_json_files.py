@@ -3,16 +3,18 @@ import itertools
 import json
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import read, write
 from nestcodec.files.objects import keyed_by_data
 from nestcodec.schemas.maps import regrouped
-from nestcodec.schemas.types import field_paths, plain, simplify
+from nestcodec.schemas.types import as_records, field_paths
 
 WORDS = ["".join(letters) for letters in itertools.product("bdklmt", "aeiou", "nrs", "ao")]
 LOG = {"time": 1, "path": "/", "status": 200, "agent": "x"}
+PLACES = {"record": dict, "field": lambda found: {"x": found}, "list": lambda found: {"x": [found]}}
 
 
 def read_saved(folder, document, name="t.json", **options):
@@ -65,9 +67,9 @@ def test_keys_that_are_data_are_told_from_fields(case):
 
 
 @pytest.mark.parametrize("case", [case for case in DATA if "mixed" not in case])
-@pytest.mark.parametrize("place", ["record", "field", "list"])
+@pytest.mark.parametrize("place", PLACES)
 def test_data_keys_are_no_names_and_are_written_back(tmp_path, case, place):
-    records = [{"record": found, "field": {"x": found}, "list": {"x": [found]}}[place] for found in DATA[case]]
+    records = [PLACES[place](found) for found in DATA[case]]
     table = read_saved(tmp_path, records)
     names = {path[-1] for path, _ in field_paths(pa.struct(table.schema))}
     assert names <= {"x", "key", "value", "_other_keys", "total", *LOG}
@@ -98,13 +100,26 @@ def test_a_repeated_key_is_not_written(tmp_path):
 
 
 @pytest.mark.parametrize("fixed", [{}, {"total": 1}, LOG])
-def test_a_few_records_are_regrouped_like_the_many(tmp_path, fixed):
-    records = [{"x": fixed | {word: 1}} for word in WORDS[:30]]
-    many, few = (read_saved(tmp_path, part)["x"].combine_chunks() for part in (records, records[:2]))
-    assert few.type != many.type
-    for source, target in ((few, many[:2]), (many[:2], few)):
-        kind = plain(target.type)
-        assert simplify(regrouped(source, kind, simplify), kind).equals(simplify(target, kind))
+@pytest.mark.parametrize("place", PLACES)
+def test_a_few_records_are_regrouped_like_the_many(tmp_path, fixed, place):
+    records = [PLACES[place](fixed | {word: n}) for n, word in enumerate(WORDS[:30])]
+    many, few = read_saved(tmp_path, records)[:2], read_saved(tmp_path, records[:2])
+    assert few.schema != many.schema
+    for source, target in ((few, many), (many, few)):
+        result = regrouped(ds.dataset(source), target.schema).to_table()
+        assert as_records(result, target.schema).equals(as_records(target, target.schema))
+
+
+def test_regrouping_keeps_what_the_model_lacks(tmp_path):
+    model = read_saved(tmp_path, [{"n": 1, "a@b.example": 2}]).schema
+    records = ds.dataset(pa.table({"id": ["k1"], "n": [1], "ann": [3]}))
+    assert regrouped(records, model).to_table().to_pylist() == [{"id": "k1", "n": 1, "_other_keys": [("ann", 3)]}]
+    records = ds.dataset(read_saved(tmp_path, [{"n": 1, "a@b.example": 2}]))
+    assert regrouped(records, model.remove(1)).to_table().equals(records.to_table())
+
+
+def test_an_empty_object_is_not_null(tmp_path):
+    assert read_saved(tmp_path, [{"x": {}}, {"x": None}])["x"].to_pylist() == [[], None]
 
 
 PEOPLE = [{"age": 30, "home": {"town": "Oslo"}}, {"age": 40, "home": {"town": "Lima"}}]

@@ -159,11 +159,9 @@ class Builder:
         objects = [value or {} for value in values]
         self.object_paths.append(path)
         data_keys = set() if path in self.structs else _data_keys(objects, owners)
-        if path in self.maps or (data_keys and _is_one_map(objects, data_keys)):
+        if path in self.maps or not any(objects) or (data_keys and _is_one_map(objects, data_keys)):
             return self._map(objects, path, owners, _absent(values))
         fields = self._fields(objects, f"{path}.", owners, data_keys)
-        if not fields:
-            return pa.nulls(len(values))
         return pa.StructArray.from_arrays(list(fields.values()), list(map(str, fields)), mask=_absent(values))
 
     def _fields(self, objects: Objects, prefix: str, owners: np.ndarray, data_keys: set[Any]) -> dict[Any, pa.Array]:
