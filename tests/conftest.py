@@ -3,6 +3,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from hypothesis import HealthCheck, settings
 
 import nestcodec as nc
 from nestcodec.examples import clinic, loan
@@ -10,6 +11,12 @@ from nestcodec.examples import clinic, loan
 jax.config.update("jax_numpy_rank_promotion", "raise")
 if jax.__version_info__ < (0, 11):  # Tests mostly compile, so they take the quicker compiler, as brief fits do.
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false".strip()
+
+# The same examples on every run, and no limit that a busy machine could break.
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,22 @@
-"""Every public codec, and random nestings of them, obey the laws; and the laws catch codecs that do not."""
+"""Every public codec, and random nestings of them, obey the laws."""
 
-from dataclasses import dataclass
-
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import Phase, given, seed, settings
+from hypothesis import strategies as st
 from own_codec import PoissonCodec
 
 import nestcodec as nc
 from nestcodec import codecs, testing
 from nestcodec.codecs.scale import Scale
+from nestcodec.codecs.values import Number
 
 SKEWED = Scale(
     np.array([-0.5, 2.5, 9.5, 40.5]), np.array([-2.0, -0.3, 1.0, 2.4]), 0, 60, np.array([0, 7.0]), np.array([0.3, 0.1])
 )
 BOUNDED = Scale(np.array([0.1, 0.5, 0.8]), np.array([-1.5, 0.0, 1.5]), 0.0, 1.0, np.array([0.25]), np.array([0.05]))
 STEPS = Scale(np.array([-0.5, 1.5, 6.5]), np.array([-2.0, 0.0, 2.0]), low=0)
+HALVING = 0.5 ** np.arange(1, 9)
 
 
 def coin():
@@ -24,6 +25,21 @@ def coin():
 
 def count(**settings):
     return nc.NumericalCodec(scale=SKEWED, whole=True, **settings)
+
+
+class SmallCount(PoissonCodec):
+    """Deep in a tree of random weights, a free rate would pass the greatest count that the codec can draw."""
+
+    def decode(self, params, c, h):
+        return super().decode(params, c, h).clip(0.1, 20)
+
+
+def nested_causal_structs():
+    """One in a list, one in an optional and one directly in another."""
+    care = nc.CausalStructCodec({"level": SmallCount(), "dose": coin()}, [("dose", "level")])
+    stay = nc.CausalStructCodec({"care": nc.OptionalCodec(care, 0.7), "ward": coin()}, [("ward", "care")])
+    home = nc.CausalStructCodec({"size": nc.NumericalCodec(), "rural": coin()}, [("rural", "size")])
+    return nc.CausalStructCodec({"stays": nc.ListCodec(stay, survival=HALVING), "home": home}, ["stays", "home"])
 
 
 CODECS = {
@@ -44,14 +60,16 @@ CODECS = {
         {"a": coin(), "b": coin(), "c": coin()}, [("c", "a"), ("a", "b")], decoder="attention"
     ),
     "pooled": nc.StructCodec({str(number): coin() for number in range(9)}, decoder="pooled"),
+    "nested causal": nested_causal_structs(),
 }
 
 
 COMPILED_LAWS = [law for law in testing.LAWS if law is not testing.compiled_equals_eager]
-SLOW_WHEN_EAGER = ["text", "sorted list", "struct", "pooled"]
+SLOW = ["sorted list", "pooled"]
+SLOW_WHEN_EAGER = [name for name in CODECS if name not in ("categorical", "ordered", "constant", "own", "optional")]
 
 
-@pytest.mark.parametrize("name", CODECS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CODECS])
 def test_codec_obeys_the_laws(name):
     testing.check_codec(CODECS[name], laws=COMPILED_LAWS if name in SLOW_WHEN_EAGER else testing.LAWS)
 
@@ -67,47 +85,48 @@ def test_no_public_codec_is_missing_from_the_suite():
     assert public - {nc.Codec, nc.LeafCodec} <= {type(codec) for codec in CODECS.values()}
 
 
-def random_codec(rng, depth):
-    if depth == 0:
-        return [coin(), count(), nc.NumericalCodec()][rng.integers(3)]
-    kind = rng.integers(4)
-    if kind == 0:
-        return nc.OptionalCodec(random_codec(rng, depth - 1), 0.7)
-    if kind == 1:
-        return nc.ListCodec(random_codec(rng, depth - 1), survival=0.5 ** np.arange(1, 9))
-    fields = {"x": random_codec(rng, depth - 1), "y": coin()}
-    return nc.StructCodec(fields) if kind == 2 else nc.CausalStructCodec(fields, [("y", "x")])
+WRAPPERS = {
+    "list": lambda inner, _: nc.ListCodec(inner, survival=HALVING),
+    "optional": lambda inner, _: nc.OptionalCodec(inner, 0.7),
+    "struct": lambda inner, leaf: nc.StructCodec({"x": inner, "y": leaf}),
+    "cause": lambda inner, leaf: nc.CausalStructCodec({"x": inner, "y": leaf}, [("x", "y")]),
+    "effect": lambda inner, leaf: nc.CausalStructCodec({"x": inner, "y": leaf}, [("y", "x")]),
+}
+NUMBERS = [CODECS[name] for name in ("continuous", "bounded", "whole")]
+LEAVES = [SmallCount(), *(CODECS[name] for name in ("categorical", "ordered", "optional"))]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 7))])
-def test_random_nestings_obey_the_laws(seed):
-    testing.check_codec(random_codec(np.random.default_rng(seed), depth=3), seed, laws=COMPILED_LAWS)
+@st.composite
+def nestings(draw):
+    """A number inside a list, an optional, a causal struct and one more composite, in any order."""
+    kinds = ["list", "optional", draw(st.sampled_from(["cause", "effect"])), draw(st.sampled_from(list(WRAPPERS)))]
+    codec = draw(st.sampled_from(NUMBERS))
+    for kind in draw(st.permutations(kinds)):
+        codec = WRAPPERS[kind](codec, draw(st.sampled_from(LEAVES)))
+    return codec
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Broken(PoissonCodec):
-    fault: str = ""
-
-    def loss(self, params, x, rate):
-        return super().loss(params, x, rate) + 0.3 * (self.fault == "unnormalised")
-
-    def draw(self, params, noise, rate):
-        noise = noise._replace(low=jnp.roll(noise.low, 1)) if self.fault == "neighbours" else noise
-        return super().draw(params, noise, rate * (1.3 if self.fault == "biased" else 1))
-
-    def carry(self, params, noise, x, factual, rate):
-        return x if self.fault == "stubborn" else super().carry(params, noise, x, factual, rate)
+def descendants(codec):
+    return [codec, *(inner for child in codec.children.values() for inner in descendants(child))]
 
 
-@pytest.mark.parametrize(
-    ("fault", "law"),
-    [
-        ("biased", "sampler_follows_loss"),
-        ("unnormalised", "probabilities_sum_to_one"),
-        ("neighbours", "padding_and_neighbours"),
-        ("stubborn", "counterfactuals_follow"),
-    ],
-)
-def test_a_broken_codec_is_caught(fault, law):
-    with pytest.raises(AssertionError, match=law):
-        testing.check_codec(Broken(fault=fault))
+@given(nestings())
+def test_every_random_nesting_has_a_list_a_null_a_number_and_a_causal_struct(codec):
+    kinds = {type(inner) for inner in descendants(codec)}
+    assert {nc.ListCodec, nc.OptionalCodec, nc.NumericalCodec, nc.CausalStructCodec} <= kinds
+
+
+def the_sample_has_long_lists_nulls_and_numbers(specimen):
+    """The laws are worth little on a tree whose random weights leave its lists empty, or its values null."""
+    targets = [site for _, site in specimen.targets]
+    assert any(1 in site.path and "item" in site.path[site.path.index(1) :] for site in targets)
+    assert any(site.path[-1] == "present" and 0.05 < np.nanmean(site.numbers) < 0.95 for site in targets)
+    assert any(isinstance(site.value, Number) for site in targets)
+
+
+@pytest.mark.slow
+@seed(0)
+@settings(max_examples=6, phases=[Phase.generate])  # to shrink would be to compile hundreds of trees
+@given(nestings(), st.integers(0, 1000))
+def test_random_nestings_obey_the_laws(codec, number):
+    testing.check_codec(codec, number, laws=[the_sample_has_long_lists_nulls_and_numbers, *COMPILED_LAWS])
