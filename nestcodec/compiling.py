@@ -1,15 +1,34 @@
 """Compiles for runs of a few seconds, in which compilation would otherwise be most of the time."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` with JAX's 64-bit types off, as codecs expect, in this thread alone."""
+
+    @wraps(function)
+    def narrowed(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with jax.enable_x64(False):
+            return function(*arguments, **keywords)
+
+    return narrowed
+
+
+put = in_32_bits(jax.device_put)
+
 
 def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
-    """As `jax.jit`. A `brief` function runs so little that it is worth slowing it to compile it sooner."""
+    """As `jax.jit`, in 32 bits. A `brief` function runs so little that it is worth slowing it to compile it sooner."""
     # On a CPU this level compiles a quarter faster, and the code runs as fast.
     settings: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if brief and jax.__version_info__ < (0, 11):
         settings["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)
+    compiled = jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)
+    return in_32_bits(compiled)

@@ -12,12 +12,13 @@ from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Params, Socket
 from nestcodec.codecs.values import Array, Tree, count_rows
-from nestcodec.compiling import jit
+from nestcodec.compiling import in_32_bits, jit, put
 
 _ROOT_CONDITION = 2
 _CODECS_KEPT_COMPILED = 4
 
 
+@in_32_bits
 def initial_params(codec: Codec, seed: int) -> Params:
     rng = np.random.default_rng(seed)
     return {
@@ -81,7 +82,7 @@ class Network:
     """A codec tree with its parameters on the device."""
 
     def __init__(self, codec: Codec, params: Params) -> None:
-        self.codec, self._params = codec, jax.device_put(params, jax.local_devices()[0])
+        self.codec, self._params = codec, put(params, jax.local_devices()[0])
         self._losses, self._sample, self._counterfactual = _compiled(codec)
 
     def losses(self, x: Tree) -> Tree:

@@ -15,6 +15,7 @@ from nestcodec.batches import level_sizes, pad_items, pad_rows
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Draw, Report
 from nestcodec.codecs.values import Tree, map_rows
+from nestcodec.compiling import put
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.names import Path, dotted
 from nestcodec.network import Mode, Network, Request
@@ -49,6 +50,13 @@ class Drawn(NamedTuple):
     @property
     def report(self) -> Report:
         return self.draw.report
+
+
+class _Unpublished(Rendering):
+    """Records that are only measured use up no keys, of which a narrow type has few."""
+
+    def serials(self, path: Path, count: int) -> np.ndarray:
+        return np.zeros(count, np.int64)
 
 
 @dataclass
@@ -98,7 +106,7 @@ class Drawer:
     @cached_property
     def _shared_orders(self) -> tuple[Tree, dict[Path, pa.Array]]:
         orders, exact = self._orders(np.zeros(1, int))
-        return jax.device_put(orders), exact
+        return put(orders), exact
 
     def _draw(self, job: Job) -> list[Drawn]:
         count, room = len(job.records), self._room
@@ -141,7 +149,7 @@ class Drawer:
                 yield from pending.popleft().result()
 
     def records(self, jobs: Iterable[Job], rendering: Rendering) -> Iterator[tuple[pa.Array, Report]]:
-        capped = 0
+        capped, rendering = 0, _Unpublished(rendering.seed) if self.gauges else rendering
         for job, draw, rendering.exact in self.run(jobs):
             capped += int(draw.report.capped.sum())
             yield self.root.decode(draw.value, draw.source, job.factual, rendering), draw.report

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from nestcodec.batches import Batch
 from nestcodec.codecs import Codec
 from nestcodec.codecs.values import Array, Tree
-from nestcodec.compiling import jit
+from nestcodec.compiling import jit, put
 from nestcodec.training.flattening import Flattening
 from nestcodec.training.objective import Constants, loss_and_gradient
 from nestcodec.training.optimiser import State, pace, update
@@ -75,7 +75,7 @@ class Stepper:
         self.depth = _STEPS_A_CALL if jax.process_count() == 1 else 1
 
     def placed(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, self._everywhere)
+        return put(tree, self._everywhere)
 
     def _still(self, state: State, stack: Stack) -> Stepped:
         """Run the steps at a rate of zero, which saves compiling the loss and the gradient again by themselves."""
