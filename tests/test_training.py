@@ -61,7 +61,8 @@ def test_a_fit_that_is_cut_far_short_says_so(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_a_limit_that_costs_nothing_is_quiet():
-    limited, whole = nc.fit(DATA, seed=0, max_epochs=25), nc.fit(DATA, seed=0)
+    limited, whole = nc.fit(DATA, seed=0, max_epochs=12), nc.fit(DATA, seed=0)
+    assert limited.history.stopped_by == "max_epochs"
     assert min(limited.history.validation_loss) == pytest.approx(min(whole.history.validation_loss), abs=0.05)
 
 

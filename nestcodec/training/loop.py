@@ -27,7 +27,7 @@ from nestcodec.training.flattening import Flattening
 from nestcodec.training.objective import Constants
 from nestcodec.training.optimiser import initial_state, next_turn, with_new_bases
 from nestcodec.training.processes import mean, total
-from nestcodec.training.schedule import Limits, Schedule
+from nestcodec.training.schedule import LEAST_SETTLING, Limits, Schedule, has_levelled_off
 from nestcodec.training.steps import Stepper
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
@@ -84,9 +84,7 @@ class Training:
         history, limit = self.history, self.history.stopped_by
         if limit not in asdict(self.limits) or self.step >= _FAR_SHORT * self.unlimited_steps or self.schedule.cut_at:
             return
-        if self.step < self.schedule.settling or not self.schedule.has_converged(
-            self.step, history, self.values_a_record
-        ):
+        if self.step < LEAST_SETTLING or not has_levelled_off(history.validation_loss, self.values_a_record):
             warn(
                 f"Training was cut short by `{limit}` after {history.epochs:.3g} epochs ({self.step:,} of up to "
                 f"{self.unlimited_steps:,} steps), so the model may miss much of how the fields depend on each other. "

@@ -13,6 +13,7 @@ _COOLING = 0.8  # the last part of the steps, over which the rate falls to zero
 _PATIENCE = 4  # checks
 _WORTHWHILE = 0.004  # nats a value, for a doubling of the steps
 _CHECKS = 32
+LEAST_SETTLING = 120  # steps, in fewer than which a level loss may only be a slow start
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Schedule:
         # More data deserves more steps, but needs fewer epochs.
         wanted = math.floor(210 * max(steps_an_epoch, 16) ** 0.5)
         steps = max(math.floor(min(wanted, (limits.max_epochs or math.inf) * steps_an_epoch)), 1)
-        settling = int(np.clip(5 * steps_an_epoch, 120, max(wanted / 4, 120)))
+        settling = int(np.clip(5 * steps_an_epoch, LEAST_SETTLING, max(wanted / 4, LEAST_SETTLING)))
         between_checks = max(steps // _CHECKS, math.ceil(2 * validation_steps))  # so that most of the work is training
         stopped_by = "max_epochs" if steps < wanted else "end of schedule"
         return Schedule(steps, steps, 0, settling, between_checks, stopped_by)
@@ -54,14 +55,15 @@ class Schedule:
 
         The rate is cooled first, which settles its noise.
         """
-        if self.has_converged(step, history, values_a_record) and not self.cut_at:
-            last = step + max(step // 2, self.settling)
-            if last < self.last:
-                self.cut_at, self.last, self.stopped_by = step, last, "early stopping"
-
-    def has_converged(self, step: int, history: History, values_a_record: float) -> bool:
         losses, training = history.validation_loss, history.training_loss
         overfitting = len(losses) - 1 - np.argmin(losses) >= _PATIENCE and np.argmin(training) == len(training) - 1
-        gain = min(losses[: (len(losses) + 1) // 2]) - min(losses)
-        stalled = step >= self.settling and len(losses) >= _PATIENCE and gain < _WORTHWHILE * values_a_record
-        return bool(overfitting or stalled)
+        stalled = step >= self.settling and has_levelled_off(losses, values_a_record)
+        if (overfitting or stalled) and not self.cut_at and (last := step + max(step // 2, self.settling)) < self.last:
+            self.cut_at, self.last, self.stopped_by = step, last, "early stopping"
+
+
+def has_levelled_off(losses: list[float], values_a_record: float) -> bool:
+    """Whether the second half of the checks gained too little to be worth its steps."""
+    if len(losses) < _PATIENCE:
+        return False
+    return min(losses[: (len(losses) + 1) // 2]) - min(losses) < _WORTHWHILE * values_a_record
