@@ -69,7 +69,6 @@ def test_pandas_gets_its_dtypes_back_but_not_its_attrs_or_index(convert, tmp_pat
             "flag": pd.array(numbers > 0, "boolean"),
             "word": pd.array(numbers.astype(str), "string"),
             "backed": pd.array(numbers, "int32[pyarrow]"),
-            "month": pd.period_range("2020", periods=3, freq="M")[numbers],
             "SECRET column": pd.array(numbers, "Int8"),
         },
         index=pd.RangeIndex(7000, 7000 + N, name="customer_id"),
@@ -78,6 +77,11 @@ def test_pandas_gets_its_dtypes_back_but_not_its_attrs_or_index(convert, tmp_pat
     back = released(convert(frame), tmp_path, drop="SECRET column")[1].to_pandas()
     assert back[frame.columns[:-1]].dtypes.to_dict() == frame.dtypes[:-1].to_dict()
     assert not set(back.reset_index().get("customer_id", ())) & set(frame.index)
+
+
+def test_an_extension_type_that_holds_no_data_stays(tmp_path):
+    frame = pd.DataFrame({"month": pd.period_range("2020", periods=3, freq="M")[RNG.integers(3, size=N)]})
+    assert set(released(pa.Table.from_pandas(frame), tmp_path)[1].to_pandas()["month"]) == set(frame["month"])
 
 
 def test_a_polars_enum_holds_only_the_released_labels(tmp_path):

@@ -108,6 +108,75 @@ def test_nested_types_are_sampled(tmp_path):
     pq.write_table(sample.drop_columns("pairs"), tmp_path / "sample.parquet")
 
 
+def ordered(*labels):
+    return pa.DictionaryArray.from_arrays(pa.array(np.arange(30) % len(labels), pa.int8()), labels, ordered=True)
+
+
+def test_the_orders_of_chunks_are_merged(tmp_path):
+    chunks = [ordered("high", "top"), ordered("low", "high"), ordered("low", "mid"), ordered("mid", "high")]
+    for number, chunk in enumerate(chunks):
+        pq.write_table(pa.table({"x": chunk}), tmp_path / f"{number}.parquet")
+    for data in (pa.table({"x": pa.chunked_array(chunks)}), tmp_path):
+        sample = nc.fit(data, max_epochs=1).sample(9)
+        assert sample["x"].chunk(0).dictionary.to_pylist() == ["low", "mid", "high", "top"]
+    with pytest.raises(nc.NestcodecError, match=r"'x'.*comes both before and after"):
+        nc.fit(pa.table({"x": pa.chunked_array([*chunks, ordered("top", "low")])}))
+
+
+def test_a_narrow_dictionary_widens_to_hold_what_comes_out(tmp_path):
+    def chunk(start, copies):
+        labels = [f"w{start + number}" for number in range(100)]
+        return pa.DictionaryArray.from_arrays(pa.array(np.arange(100 * copies) % 100, pa.int8()), labels)
+
+    def table(*chunks):
+        words = pa.chunked_array(chunks)
+        return pa.table({"word": words, "x": pa.array(np.arange(len(words)) % 3, mask=np.arange(len(words)) % 7 == 0)})
+
+    assert len(set(nc.fit(table(chunk(0, 9), chunk(100, 9)), max_epochs=1).sample(9000).to_pandas()["word"])) == 200
+    model = nc.fit(table(chunk(0, 9)), max_epochs=1)
+    assert model.sample(1).schema == table(chunk(0, 1)).schema
+    records = table(chunk(200, 1), chunk(300, 1))
+    for result in (model.impute(records, "x"), model.sample(200, given={"word": nc.PerRecord(records["word"])})):
+        nc.write(result, tmp_path / "result.arrow")
+        assert nc.read(tmp_path / "result.arrow")["word"].to_pylist() == records["word"].to_pylist()
+    spelled = nc.fit(table(chunk(0, 1)), max_epochs=1).sample(20_000, seed=0)
+    assert spelled["word"].combine_chunks().to_pylist() == spelled["word"].to_pylist()
+
+
+def test_a_map_with_sorted_keys_comes_back_sorted():
+    schema = pa.schema({"x": pa.map_(pa.string(), pa.int8(), keys_sorted=True)})
+    drawn = pa.table({"x": pa.array([[("b", 1), ("a", 2), ("b", 3)], None, [("c", 4), ("B", 5)]], schema[0].type)})
+    batch = as_batch(as_records(drawn, schema), schema, {})
+    assert batch["x"].to_pylist() == [[("a", 2), ("b", 1)], None, [("B", 5), ("c", 4)]]
+
+
+def test_null_containers_of_fields_that_allow_no_null_are_written(tmp_path):
+    def required(name, kind):
+        return pa.field(name, kind, nullable=False)
+
+    kinds = {name: values.type for name, values in (LEAVES | NESTED).items()}
+    unwritable = ("null", "runs", "empty", "list view")
+    inner = pa.struct([required(name, kind) for name, kind in kinds.items() if name not in unwritable])
+    columns = {"struct": pa.struct([required("inner", inner), required("n", pa.int8())]), "pairs": kinds["pairs"]}
+    columns["grades"] = pa.list_(kinds["ordered"])
+    table = pa.table({"x": SMALL} | {name: pa.nulls(N, kind) for name, kind in columns.items()})
+    sample = nc.fit(table, max_epochs=1).sample(20)
+    sample.validate(full=True)
+    assert sample.schema == table.schema
+    nc.write(sample, tmp_path / "sample.parquet")
+    # Arrow writes a null list of fixed size, but cannot read it back.
+    back = pq.ParquetFile(tmp_path / "sample.parquet").read(["struct.n", "struct.inner.fixed", "grades"])
+    assert [column.null_count for column in back.columns] == [20, 20]
+
+
+def test_values_that_the_declared_type_forbids_are_not_replaced():
+    schema = pa.schema([pa.field("x", pa.int64(), nullable=False), ("pair", pa.list_(pa.int64(), 2))])
+    records = as_records(pa.table({"x": [1, None, 3], "pair": [[1, 2], None, [3]]}), schema)
+    assert as_batch(records[:2], schema, {}).to_pydict() == {"x": [1, None], "pair": [[1, 2], None]}
+    with pytest.raises(nc.NestcodecError, match="'pair': its lists hold 2 items, not 1"):
+        as_batch(records, schema, {})
+
+
 def parquet_files(shared_data):
     for file in sorted((shared_data / "parquet-testing").glob("*.parquet")):
         table = pq.read_table(file)

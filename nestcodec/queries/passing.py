@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from nestcodec.arrays import decoded, decoded_type, is_list, list_parts, make_lists, positions
+from nestcodec.read_options import OTHER_KEYS
 from nestcodec.schemas.metadata import pandas_note
+from nestcodec.schemas.objects import is_regrouped
 from nestcodec.schemas.paths import Span, Steps
 from nestcodec.schemas.types import item_field, plain, simplify, with_item
 from nestcodec.streams import tables
@@ -21,6 +23,8 @@ def _has_more(own: pa.DataType, modelled: pa.DataType) -> bool:
     if is_list(own) and is_list(modelled):
         return _has_more(item_field(own).type, item_field(modelled).type)
     if not (pa.types.is_struct(own) and pa.types.is_struct(modelled)):
+        return False
+    if OTHER_KEYS not in own.names and is_regrouped(own, modelled):  # its other fields became keys
         return False
     known = {field.name: field.type for field in modelled}
     return any(field.name not in known or _has_more(field.type, known[field.name]) for field in own)
@@ -46,14 +50,15 @@ def _merged_field(own: pa.Field, modelled: pa.Field) -> pa.Field:
         return modelled.with_type(with_item(variant, _merged_field(item_field(outer), item_field(kind))))
     known = {field.name: field for field in kind}
     fields = [_merged_field(f, known[f.name]) if f.name in known else f.with_nullable(True) for f in outer]
-    return modelled.with_type(pa.struct(fields))
+    return modelled.with_type(pa.struct([*fields, *(field for field in kind if field.name not in outer.names)]))
 
 
 def passed_through(
     parts: Iterable[pa.Array], schema: pa.Schema, dataset: ds.Dataset, set_fields: Sequence[Steps], draws: int
 ) -> Iterator[pa.Array]:
     """Add the other fields of `dataset` to `parts`, which hold `draws` rows for each of its records in turn."""
-    columns = [field.name for field in dataset.schema if _has_more(pa.struct([field]), pa.struct(schema))]
+    known = {field.name: field.type for field in schema}
+    columns = [f.name for f in dataset.schema if f.name not in known or _has_more(f.type, known[f.name])]
     if not columns:
         yield from parts
         return
@@ -71,8 +76,6 @@ def passed_through(
 
 def _grafted(result: pa.Array, own: pa.Array, rows: np.ndarray, settings: Settings) -> pa.Array:
     """Row b of `result` came from row `rows[b]` of `own`, or is new if that is negative."""
-    if not _has_more(own.type, result.type):
-        return result
     own, nulls = decoded(own), result.is_null() if result.null_count else None
     if is_list(result.type):
         return _grafted_lists(result, own, rows, settings, nulls)
@@ -80,7 +83,8 @@ def _grafted(result: pa.Array, own: pa.Array, rows: np.ndarray, settings: Settin
     for name, column in zip(own.type.names, own.flatten(), strict=True):
         if name in columns:
             inside = [(steps[1:], where) for steps, where in settings if steps[:1] in ((name,), ())]
-            columns[name] = _grafted(columns[name], column, rows, inside)
+            if _has_more(column.type, columns[name].type):
+                columns[name] = _grafted(columns[name], column, rows, inside)
         else:
             columns[name] = _taken(column, pa.array(rows, mask=rows < 0))
     return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=nulls)

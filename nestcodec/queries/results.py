@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import is_list, stored
+from nestcodec.arrays import is_list
 from nestcodec.codecs.plan import Action
 from nestcodec.names import Path, is_inside
 from nestcodec.queries.passing import merged_schema, passed_through
@@ -16,7 +16,7 @@ from nestcodec.related.pruning import released_layout
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.metadata import has_fixed_labels, released_schema
 from nestcodec.schemas.paths import names
-from nestcodec.schemas.types import Dictionaries, as_batch, as_records, field_paths, item_field
+from nestcodec.schemas.types import Dictionaries, as_batch, as_records, field_paths, innermost
 from nestcodec.streams import tables
 
 
@@ -54,7 +54,7 @@ def _with_own_labels(
     schema: pa.Schema, labels: Dictionaries, demands: Sequence[Demand], dataset: ds.Dataset | None
 ) -> Dictionaries:
     """Add the user's own labels, where the schema or the order of a dictionary must be settled in advance."""
-    leaves = {path: _leaf(kind) for path, kind in field_paths(pa.struct(schema)) if path in labels}
+    leaves = {path: innermost(kind) for path, kind in field_paths(pa.struct(schema)) if path in labels}
     paths = [path for path, kind in leaves.items() if has_fixed_labels(kind)]
     vocabulary = Vocabulary()
     for path in paths:
@@ -72,10 +72,6 @@ def _with_own_labels(
         note_values(as_records(table, columns, vocabulary.note), ())
     merged = vocabulary.merged()
     return {**labels, **{path: merged[path] for path in paths if path in merged}}
-
-
-def _leaf(kind: pa.DataType) -> pa.DataType:
-    return _leaf(item_field(stored(kind)).type) if is_list(stored(kind)) else stored(kind)
 
 
 def _values_at(array: pa.Array, path: Path) -> pa.Array:

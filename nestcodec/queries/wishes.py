@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nestcodec.arrays import is_list, is_number, is_quantity, is_text, ticks_a_day
+from nestcodec.arrays import is_list, is_quantity, ticks_a_day
 from nestcodec.codecs.plan import Action
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
 from nestcodec.names import dotted
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.adapter import Wish
+from nestcodec.schemas.objects import is_text_map
 from nestcodec.schemas.paths import Span, Steps, Target, find, names
-from nestcodec.schemas.types import plain, simplify
+from nestcodec.schemas.types import simplify
 
 _MOST_OPTIONS = 256
 
@@ -105,10 +105,12 @@ def _entries(mapping: Any, role: str) -> list[tuple[Any, Any]]:
 
 
 def _aim(target: Target, value: Any) -> Target:
-    """A single value for a list means every item."""
+    """A single value for a list means every item, but a dict for a map is the whole map."""
     if isinstance(value, PerRecord):
         first = next(iter(value.values), None)
         value = first.as_py() if isinstance(first, pa.Scalar) and pa.types.is_nested(first.type) else first
+    if isinstance(value, Mapping) and is_text_map(target.type):
+        return target
     return target if value is None or isinstance(value, list | tuple | np.ndarray | pa.ListScalar) else target.items()
 
 
@@ -122,36 +124,13 @@ def _options(value: Any, target: Target, records: int, kind: pa.DataType, conver
 
 
 def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
-    """Convert without changing any value: 1 is true and 2.0 is 2, but 2.5 is no integer and 2 no string."""
-    shown = repr(values[0]) if isinstance(values, list) and len(values) == 1 else "a value"
-    problem = target.error(f"{shown} is not a value of its type, {kind}. Give one like those in the data.")
-    try:
-        if isinstance(values, list):
-            values = [value.as_py() if isinstance(value, pa.Scalar) and len(values) > 1 else value for value in values]
-        found = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        if not isinstance(found, pa.Array):
-            huge = (
-                pa.types.is_uint64(kind) and isinstance(values, list) and all(isinstance(v, int | None) for v in values)
-            )
-            found = pa.array(values, kind if huge else None)
-        given = plain(found.type)
-        if pa.types.is_boolean(kind) and is_quantity(given) and set(found.unique().to_pylist()) - {0, 1, None}:
-            raise problem
-        if not pa.types.is_null(given) and (is_text(kind) and not is_text(given)):
-            raise problem
-        if pa.types.is_temporal(kind) and is_number(given):
-            raise problem
-        if getattr(kind, "tz", None) and pa.types.is_timestamp(given) and not given.tz:
-            found = pc.assume_timezone(found, kind.tz)
-        if pa.types.is_decimal(kind) and pa.types.is_integer(given):
-            found = found.cast(pa.string())
-        return simplify(found, kind, target.path)
-    except (pa.ArrowException, TypeError, OverflowError):
-        raise problem from None
-    except NestcodecError:
-        if pa.types.is_nested(kind):
-            raise
-        raise problem from None
+    """Convert values just as a column of records is converted."""
+    if isinstance(values, list) and values and all(isinstance(value, pa.Scalar) for value in values):
+        return pa.concat_arrays([simplify(pa.repeat(value, 1), kind, target.path) for value in values])
+    if isinstance(values, list):
+        values = [value.as_py() if isinstance(value, pa.Scalar) else value for value in values]
+    chunks = as_table({dotted(target.path): values}).column(0).chunks
+    return pa.concat_arrays([pa.nulls(0, kind), *(simplify(chunk, kind, target.path) for chunk in chunks)])
 
 
 def _shift_type(target: Target) -> pa.DataType:

@@ -12,7 +12,7 @@ from nestcodec.arrays import is_list, is_string
 from nestcodec.names import Path
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter
-from nestcodec.schemas.types import Dictionaries, item_field, with_item
+from nestcodec.schemas.types import Dictionaries, field_paths, innermost, item_field, with_item
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"  # each label after its length in bytes and a semicolon
 _PANDAS = b"pandas"
@@ -35,7 +35,8 @@ def released_labels(root: Adapter) -> dict[Path, pa.Array]:
         if isinstance(adapter, CategoryAdapter):
             labels[adapter.path] = adapter.labels
         elif isinstance(adapter, ConstantAdapter) and adapter.keys is None:
-            labels[adapter.path] = pa.nulls(0, adapter.type)
+            for path, kind in [(adapter.path, adapter.type), *field_paths(adapter.type, adapter.path)]:
+                labels[path] = pa.nulls(0, innermost(kind))
     return labels
 
 

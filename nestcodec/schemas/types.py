@@ -11,6 +11,7 @@ from nestcodec.arrays import (
     is_bytes,
     is_list,
     is_string,
+    is_text,
     list_parts,
     make_lists,
     make_struct,
@@ -19,7 +20,9 @@ from nestcodec.arrays import (
     valid_rows,
 )
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, dotted
+from nestcodec.names import Path, dotted, field_error
+from nestcodec.schemas.conversion import converted
+from nestcodec.schemas.objects import is_regrouped, regrouped
 
 MAX_DEPTH = 16
 MAX_FIELDS = 5_000
@@ -30,6 +33,11 @@ _is = pa.types
 
 def item_field(kind: pa.DataType) -> pa.Field:
     return kind.field(0)
+
+
+def innermost(kind: pa.DataType) -> pa.DataType:
+    """Look through lists."""
+    return innermost(item_field(stored(kind)).type) if is_list(stored(kind)) else stored(kind)
 
 
 def with_item(kind: pa.DataType, item: pa.Field) -> pa.DataType:
@@ -81,26 +89,26 @@ def simplify(array: pa.Array, kind: pa.DataType, path: Path = (), on_dictionary:
         if on_dictionary is not None:
             on_dictionary(path, dictionary, array.type.ordered)
         return dictionary.take(array.indices)
-    if _is.is_null(array.type):
-        return pa.nulls(len(array), kind)
     nulls = array.is_null() if array.null_count else None
+    if is_regrouped(array.type, kind):
+        return regrouped(array, kind, path, simplify)
     if _is.is_struct(kind) and _is.is_struct(array.type):
         found = dict(zip(array.type.names, array.flatten(), strict=True))
-        if missing := [dotted((*path, name)) for name in kind.names if name not in found]:
+        missing = [dotted((*path, name)) for name in kind.names if name not in found]
+        if missing and found and array.null_count < len(array):
             raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
-        columns = [simplify(found[f.name], f.type, (*path, f.name), on_dictionary) for f in kind]
+        absent = pa.nulls(len(array))
+        columns = [simplify(found.get(f.name, absent), f.type, (*path, f.name), on_dictionary) for f in kind]
         return make_struct(kind, columns, len(array), nulls)
-    if is_list(kind) and is_list(array.type):
+    if is_list(array.type):
         lengths, items = list_parts(array)
-        return make_lists(lengths, simplify(items, kind.value_type, path, on_dictionary), nulls)
-    if array.null_count == len(array):
-        return pa.nulls(len(array), kind)
-    try:
-        return array.cast(kind)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise NestcodecError(
-            f"Field {dotted(path)!r} holds {array.type}, but the model has {kind} there ({error}). Convert it first."
-        ) from None
+        if is_list(kind):
+            return make_lists(lengths, simplify(items, kind.value_type, path, on_dictionary), nulls)
+        if _is.is_struct(kind) and not len(items):  # many programs write [] for "nothing here"
+            return pa.nulls(len(array), kind)
+    if is_list(kind) and array.type == pa.struct([]):
+        return make_lists(np.zeros(len(array), int), pa.nulls(0, kind.value_type), nulls)
+    return converted(array, kind, path)
 
 
 def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path: Path = ()) -> pa.Array:
@@ -113,21 +121,43 @@ def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path
         return pc.run_end_encode(restore(array, kind.value_type, dictionaries, path), run_end_type=kind.run_end_type)
     if _is.is_dictionary(kind):
         values = pa.concat_arrays([dictionaries.get(path, array[:0]), array.drop_null()]).unique()
+        if len(values) - 1 > np.iinfo(kind.index_type.to_pandas_dtype()).max:
+            raise field_error(path, f"{len(values):,} categories are too many for {kind}. Give it a wider index.")
         indices = pc.index_in(array, values).cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(indices, restore(values, kind.value_type, {}), ordered=kind.ordered)
     nulls = array.is_null() if array.null_count else None
     if _is.is_struct(kind):
-        columns = [restore(_filled(array.field(f.name), f), f.type, dictionaries, (*path, f.name)) for f in kind]
+        unused, columns = ~valid_rows(array) if array.null_count else None, []
+        for field in kind:
+            column, inner = array.field(field.name), (*path, field.name)
+            column = column if unused is None else _filled(column, field, unused, dictionaries, inner)
+            columns.append(restore(column, field.type, dictionaries, inner))
         return make_struct(kind, columns, len(array), nulls)
     return _restore_lists(array, kind, dictionaries, path, nulls) if is_list(kind) else array.cast(kind)
 
 
-def _filled(array: pa.Array, field: pa.Field) -> pa.Array:
+def _filled(array: pa.Array, field: pa.Field, unused: np.ndarray, labels: Dictionaries, path: Path) -> pa.Array:
     """Replace the nulls that a null parent left in a field that allows none; Parquet refuses them."""
-    if field.nullable or array.null_count in (0, len(array)):
+    if field.nullable or not array.null_count:
         return array
     valid = valid_rows(array)
-    return array.take(np.where(valid, np.arange(len(array)), valid.argmax()))
+    filler = array.take([valid.argmax()]) if valid.any() else _blank(field.type, labels, path).cast(array.type)
+    return pa.concat_arrays([array, filler]).take(np.where(unused & ~valid, len(array), np.arange(len(array))))
+
+
+def _blank(kind: pa.DataType, labels: Dictionaries, path: Path) -> pa.Array:
+    """Give one value, in the plain type, that has no null anywhere."""
+    kind = decoded_type(kind)
+    if _is.is_struct(kind):
+        return make_struct(plain(kind), [_blank(field.type, labels, (*path, field.name)) for field in kind], 1)
+    if is_list(kind):
+        size = getattr(kind, "list_size", 0)
+        return make_lists(np.array([size]), _blank(item_field(kind).type, labels, path).take(np.zeros(size, int)))
+    if len(labels.get(path, ())):
+        return labels[path][:1]
+    if is_text(kind):
+        return pa.array([bytes(kind.byte_width if _is.is_fixed_size_binary(kind) else 0)], plain(kind))
+    return pa.nulls(1) if _is.is_null(kind) else pa.Array.from_buffers(kind, 1, [None, pa.py_buffer(bytes(32))])
 
 
 def _restore_lists(
@@ -136,10 +166,15 @@ def _restore_lists(
     lengths, items = list_parts(array)
     if _is.is_map(kind) and not _is.is_nested(items.type.field(0).type):
         lengths, items = _without_repeated_keys(lengths, items)
+        items = _sorted_by_key(lengths, items) if kind.keys_sorted else items
     starts = np.cumsum(lengths) - lengths
     if _is.is_fixed_size_list(kind):  # even a null list takes up its slots
-        slots = np.minimum(spans(starts, np.full(len(array), kind.list_size)), len(items) - 1)
-        items = items.take(pa.array(slots, mask=slots < 0))
+        valid = valid_rows(array)
+        if len(wrong := lengths[valid & (lengths != kind.list_size)]):
+            raise field_error(path, f"its lists hold {kind.list_size} items, not {wrong[0]}. Give such lists.")
+        unused = np.repeat(~valid, kind.list_size)
+        items = items.take(pa.array(spans(starts, np.full(len(array), kind.list_size)), mask=unused))
+        items = _filled(items, item_field(kind), unused, dictionaries, path)
     items = restore(items, item_field(kind).type, dictionaries, path)
     offsets = np.append(starts, len(items))
     if _is.is_fixed_size_list(kind):
@@ -157,6 +192,11 @@ def _without_repeated_keys(lengths: np.ndarray, entries: pa.Array) -> tuple[np.n
     keys = entries.field(0).dictionary_encode().indices.to_numpy()
     first = np.sort(np.unique(owner * (len(entries) + 1) + keys, return_index=True)[1])
     return np.bincount(owner[first], minlength=len(lengths)), entries.take(first)
+
+
+def _sorted_by_key(lengths: np.ndarray, entries: pa.Array) -> pa.Array:
+    order = pa.table({"owner": np.repeat(np.arange(len(lengths)), lengths), "key": entries.field(0)})
+    return entries.take(pc.sort_indices(order, [("owner", "ascending"), ("key", "ascending")]))
 
 
 def as_records(table: pa.Table, schema: pa.Schema, on_dictionary: OnDictionary = None) -> pa.Array:
