@@ -10,11 +10,11 @@ import click
 
 from benchmarks import report
 from benchmarks.harness import Settings
-from benchmarks.suites import causal, commands, effects, fidelity, scale, table1
+from benchmarks.suites import causal, commands, effects, fidelity, scale, table1, verdicts
 from benchmarks.systems import PEERS
 
 SUITES = {"table1": table1, "causal": causal, "effects": effects, "fidelity": fidelity, "scale": scale}
-SUITES |= {"commands": commands}
+SUITES |= {"commands": commands, "verdicts": verdicts}
 HOME = Path(__file__).parent
 COUNT = click.IntRange(min=1)
 MINUTES = click.FloatRange(min=0, min_open=True)
@@ -50,6 +50,8 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
     scale     Time and memory of the commands along each axis: records, fields, length, depth, categories,
               and from --data customers (cdnow/train.parquet).
     commands  The time of every command on 1,000 and 100,000 simulated records: flat, nested.
+    verdicts  False alarms of the copying test on 200 pairs of halves, and the copies that it catches, on each
+              folder of --data that holds train.parquet.
 
     Each suite prints its tables, and writes SUITE.md and SUITE.json (with every run) to the output folder, beside the
     synthetic records and the workers' log. A timed fit has a process of its own and an empty compilation cache; its

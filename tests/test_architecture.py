@@ -16,7 +16,7 @@ LAYERS = [
     "codecs",
     "codecs_causal",
     "arrays",
-    "identifiers",
+    "rules identifiers",
     "schemas files streams examples",
     "related evaluation batches network trees",
     "queries storage testing",

@@ -12,6 +12,7 @@ from nestcodec.cli.options import FILE, INPUT
 
 _holdout_option = click.option("--holdout", type=INPUT, help="Real records that the model never saw, as a yardstick.")
 _target_option = click.option("--target", help="A field to predict, to measure the synthetic records' utility.")
+_public_option = click.option("--public", multiple=True, metavar="FIELD", help="A field whose values are no secret.")
 
 
 @click.command()
@@ -19,19 +20,26 @@ _target_option = click.option("--target", help="A field to predict, to measure t
 @click.argument("synthetic", type=INPUT)
 @_holdout_option
 @_target_option
+@_public_option
 @options.json_option
 @options.reading_options
 def evaluate(
-    real: Path, synthetic: Path, holdout: Path | None, target: str | None, as_json: bool, reading: dict[str, Any]
+    real: Path,
+    synthetic: Path,
+    holdout: Path | None,
+    target: str | None,
+    public: tuple[str, ...],
+    as_json: bool,
+    reading: dict[str, Any],
 ) -> None:
-    """Score synthetic records for fidelity, utility and copying. Needs the extra `report`.
+    """Score synthetic records for fidelity, utility, rules and copying. Needs the extra `report`.
 
     \b
         nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
     """
     first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
-    result = nc.evaluate(first, second, third, target)
-    click.echo(json.dumps(result.scores()) if as_json else result)
+    result = nc.evaluate(first, second, third, target, public=public)
+    click.echo(json.dumps(result.summary()) if as_json else result)
 
 
 @click.command()
@@ -40,6 +48,7 @@ def evaluate(
 @options.output_option("The HTML file to write.")
 @_holdout_option
 @_target_option
+@_public_option
 @click.option("--model", "model_file", type=FILE, help="Add the model's tree, training curve and graph.")
 @click.option("--treatment", help="With --model and --outcome, add response curves.")
 @click.option("--outcome", help="The field whose response to plot.")

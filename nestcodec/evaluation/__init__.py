@@ -1,6 +1,6 @@
 """How like the real data a synthetic table is, for any nesting."""
 
 from nestcodec.evaluation.comparison import evaluate
-from nestcodec.evaluation.result import Evaluation, Score
+from nestcodec.evaluation.result import Evaluation, RuleCheck, Score, Verbatim
 
-__all__ = ["Evaluation", "Score", "evaluate"]
+__all__ = ["Evaluation", "RuleCheck", "Score", "Verbatim", "evaluate"]

@@ -1,6 +1,7 @@
 """Read the tables once, then run every score on them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -9,8 +10,8 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from nestcodec.errors import NestcodecError
-from nestcodec.evaluation import fidelity
-from nestcodec.evaluation.frames import REAL, Frame, drop, find_keys, frame_of
+from nestcodec.evaluation import fidelity, people
+from nestcodec.evaluation.frames import REAL, Frame, frame_of, without
 from nestcodec.evaluation.levels import Level, read_levels, subsample
 from nestcodec.evaluation.result import RECORDS, Evaluation, LevelScores, Score
 from nestcodec.files import as_table
@@ -20,6 +21,7 @@ _PAIRS = 3_000
 _DETECTED_LISTS = 6
 
 Key = TypeVar("Key")
+Public = str | Iterable[str]
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,22 @@ class Comparison:
     frames: list[Frame]
 
 
-def evaluate(real: Any, synthetic: Any, holdout: Any = None, target: str | None = None, seed: int = 0) -> Evaluation:
+def evaluate(
+    real: Any, synthetic: Any, holdout: Any = None, target: str | None = None, seed: int = 0, public: Public = ()
+) -> Evaluation:
     """Measure how like the real data the synthetic data is, and whether it copies records.
 
     Each table is an Arrow table, a data frame or a path. `real` is what the model was fitted on. `holdout` is real
     data that it never saw: each score then stands beside what real data scores. `target` is the dotted path of a
     field to predict after training on the synthetic data. Large tables are scored on a sample chosen by `seed`.
+    `public` names the fields whose values are no secret, so that finding them in the synthetic data is no leak.
 
     >>> import numpy as np, pyarrow as pa
     >>> real = pa.table({"x": np.random.default_rng(0).normal(size=200)})
     >>> evaluate(real, real).verdict
     'The synthetic data copies real records. Do not share it.'
     """
-    return compare(real, synthetic, holdout, target, seed).evaluation
+    return compare(real, synthetic, holdout, target, seed, public).evaluation
 
 
 def require(module: str, package: str) -> None:
@@ -51,7 +56,7 @@ def require(module: str, package: str) -> None:
         raise NestcodecError(f'This needs {package}, from the extra "report". In a clone: pip install ".[report]"')
 
 
-def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: int) -> Comparison:
+def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: int, public: Public) -> Comparison:
     require("sklearn", "scikit-learn")
     import sklearn  # noqa: F401  Its threads can be limited only once it is loaded.
 
@@ -62,21 +67,34 @@ def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: i
             raise NestcodecError(f"The {role} data has no records, so there is nothing to compare.")
     # Threads spin while they wait for each other, which on a busy machine is many times slower than one thread.
     with threadpool_limits(1):
-        return _compare(tables, target, np.random.default_rng(seed))
+        return _compare(tables, target, public, np.random.default_rng(seed))
 
 
-def _compare(tables: list[pa.Table], target: str | None, rng: np.random.Generator) -> Comparison:
-    from nestcodec.evaluation import copying, learners
-
+def read_compared(
+    tables: list[pa.Table], public: Public, target: str | None, rng: np.random.Generator
+) -> tuple[Level, Level, list[str]]:
+    """Give a sample of the tables, the same with every real record, and the names of the keys."""
     samples = [subsample(table, RECORDS, _BYTES, rng) for table in tables]
     root = read_levels(*samples)
     # A copy may be of any real record, sampled or not.
     whole = root if samples[REAL] is tables[REAL] else read_levels(tables[REAL], *samples[1:])
-    keys = [key for key in find_keys(root) if key != target]
-    drop(root, keys)
-    drop(whole, keys)
-    if not root.columns:
+    paths = people.public_paths(root, public)
+    for levels in {root, whole}:
+        people.mark_people(levels, paths)
+    keys = [key for key in people.find_keys(root) if key != target]
+    if all(column.name in keys for column in root.columns):
         raise NestcodecError("The real data has no fields other than keys, so there is nothing to compare.")
+    return root, whole, keys
+
+
+def _compare(tables: list[pa.Table], target: str | None, public: Public, rng: np.random.Generator) -> Comparison:
+    from nestcodec.evaluation import copying, learners, rule_check, verbatim
+
+    root, whole, keys = read_compared(tables, public, target, rng)
+    rules = rule_check.check_rules(root, keys)
+    found = verbatim.find_verbatim(whole)
+    copies_records, identical = copying.judge(root, whole, keys, rng)
+    root = without(root, keys)
     frames = [frame_of(level) for level in root.walk() if level.columns and REAL in level.source[:1]]
 
     utility = None
@@ -84,26 +102,8 @@ def _compare(tables: list[pa.Table], target: str | None, rng: np.random.Generato
         level, column = root.find(target, "target")
         utility = learners.utility(next((f for f in frames if f.level is level), None) or frame_of(level), column, rng)
 
-    fields: dict[str, Score] = {}
-    pairs: dict[tuple[str, str], Score] = {}
-    measured = []
-    for frame in frames:
-        names = [column.name for column in frame.columns]
-        shapes = fidelity.shapes(frame)
-        trend, by_pair = fidelity.trends(frame, max(100, min(_PAIRS, 4 * _PAIRS // len(frames))), rng)
-        fields |= dict(zip(names[: frame.own], shapes, strict=False))
-        pairs |= {(names[a], names[b]): score for (a, b), score in by_pair.items() if a < frame.own}
-        measured.append((frame, fidelity.average(shapes), trend, _suspicion(shapes, by_pair)))
-    worst = sorted(measured[1:], key=lambda entry: -entry[3].max())[:_DETECTED_LISTS]
-    detected = [frames[0], *(entry[0] for entry in worst)]
-    levels = tuple(
-        LevelScores(
-            frame.level.name, shape, trend, learners.detection(frame, suspicion, rng) if frame in detected else None
-        )
-        for frame, shape, trend, suspicion in measured
-    )
+    levels, fields, pairs, frames_with_derived = _fidelity(frames, rng)
     closer, nearness = copying.nearest(frames[0], rng)
-    identical, by_chance = copying.identical(whole)
     evaluation = Evaluation(
         records=(tables[0].num_rows, tables[1].num_rows, sum(table.num_rows for table in tables[2:])),
         levels=levels,
@@ -112,11 +112,46 @@ def _compare(tables: list[pa.Table], target: str | None, rng: np.random.Generato
         closer=closer,
         nearness=nearness,
         identical=identical,
-        identical_by_chance=by_chance,
+        copies_records=copies_records,
+        verbatim=found,
+        rules=rules,
         utility=utility,
         keys=tuple(keys),
     )
-    return Comparison(evaluation, root, frames)
+    return Comparison(evaluation, root, frames_with_derived)
+
+
+def _fidelity(
+    frames: list[Frame], rng: np.random.Generator
+) -> tuple[tuple[LevelScores, ...], dict[str, Score], dict[tuple[str, str], Score], list[Frame]]:
+    """Score each level as it is, and again with its derived columns. Give the frames that have both."""
+    from nestcodec.evaluation import derived, learners
+
+    fields: dict[str, Score] = {}
+    pairs: dict[tuple[str, str], Score] = {}
+    levels, extended, suspicions = [], [], []
+    for frame in frames:
+        limit = max(100, min(_PAIRS, 4 * _PAIRS // len(frames)))
+        extra = derived.derived_columns(frame.level, rng)
+        both = frame_of(frame.level, extra) if extra else frame
+        names = [column.name for column in both.columns]
+        shapes = fidelity.shapes(both)
+        trend, plain_pairs = fidelity.trends(frame, limit, rng)
+        derived_trend, by_pair = fidelity.trends(both, limit // 4, rng, among_first=len(extra))
+        by_pair |= {(a + len(extra), b + len(extra)): score for (a, b), score in plain_pairs.items()}
+        fields |= dict(zip(names[: both.own], shapes, strict=False))
+        pairs |= {(names[a], names[b]): score for (a, b), score in by_pair.items() if a < both.own}
+        derived_shape = fidelity.average(shapes[: len(extra)]) if extra else None
+        plain_shape = fidelity.average(shapes[len(extra) :])
+        levels.append(LevelScores(frame.level.name, plain_shape, trend, None, derived_shape, derived_trend, None))
+        extended.append(both)
+        suspicions.append(_suspicion(shapes, by_pair))
+    for index in [0, *sorted(range(1, len(frames)), key=lambda index: -suspicions[index].max())[:_DETECTED_LISTS]]:
+        frame, both, suspicion = frames[index], extended[index], suspicions[index]
+        detect = learners.detection(frame, suspicion[-len(frame.columns) :], rng)
+        derived_detect = None if both is frame else learners.detection(both, suspicion, rng)
+        levels[index] = replace(levels[index], detect=detect, derived_detect=derived_detect)
+    return tuple(levels), fields, pairs, extended
 
 
 def _suspicion(shapes: list[Score], pairs: dict[tuple[int, int], Score]) -> np.ndarray:

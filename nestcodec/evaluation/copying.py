@@ -1,16 +1,57 @@
 """Whether synthetic records lie nearer to the real ones than fresh records would."""
 
+from collections.abc import Collection
+
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
 from nestcodec.counting import MIN_RECORDS
-from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
+from nestcodec.evaluation import twins, views
+from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame, frame_of, without
 from nestcodec.evaluation.levels import Level
-from nestcodec.evaluation.result import QUERIES, Score
+from nestcodec.evaluation.people import find_fresh
+from nestcodec.evaluation.result import Score
 
+_QUERIES = 4_000  # Records of one table whose nearest real records are looked up.
+_POOLED_QUERIES = 12_000
 _COLUMNS = 100
 _CATEGORIES = 20
+_TREE_DIMENSIONS = 6
+
+
+def judge(root: Level, whole: Level, keys: Collection[str], rng: np.random.Generator) -> tuple[bool, Score]:
+    """Say whether records are copied, and give the share that equal a rare real record but for their keys.
+
+    `whole` has every real record, and `root` may have only a sample of them.
+    """
+    whole = without(whole, keys)
+    ignored = [*keys, *find_fresh(whole)]
+    whole = without(whole, ignored)
+    return _copies(whole, frame_of(without(root, ignored)), rng), _identical(whole)
+
+
+def _copies(whole: Level, frame: Frame, rng: np.random.Generator) -> bool:
+    """Say whether twins join real and synthetic records more often than chance explains."""
+    prints, rarity = _fingerprints(whole), _rarity(whole)
+    real, *others = (np.flatnonzero(whole.source == table) for table in (REAL, SYNTHETIC, HOLDOUT))
+
+    def repeats_real(other: np.ndarray) -> bool:
+        # A table larger than the real one would bury each copied record in a crowd of its own copies.
+        rows = np.append(real, rng.permutation(other)[: len(real)])
+        source = np.where(whole.source[rows] == REAL, REAL, SYNTHETIC)
+        return len(other) > 0 and twins.among_identical(prints[rows], rarity[rows], source) >= twins.ENOUGH
+
+    if repeats_real(others[0]):
+        return True
+    tables = frame.rows[:HOLDOUT] if repeats_real(others[1]) else frame.rows  # A holdout of copies would hide others.
+    rows = rng.permutation(np.concatenate([rng.permutation(rows)[: len(frame.rows[REAL])] for rows in tables]))
+    if len(rows) < twins.NEIGHBOURS + 2:
+        return False
+    points = _embed(frame, rng)[rows]
+    distances, neighbours = _nearest(points, points[:_POOLED_QUERIES], twins.NEIGHBOURS + 2)
+    found = twins.among_near(neighbours, distances, _fingerprints(frame.level)[rows], frame.level.source[rows])
+    return bool(found >= twins.ENOUGH)
 
 
 def nearest(frame: Frame, rng: np.random.Generator) -> tuple[float | None, float]:
@@ -20,50 +61,67 @@ def nearest(frame: Frame, rng: np.random.Generator) -> tuple[float | None, float
     The second is the chance that a synthetic record singles out its nearest real record from the second nearest more
     sharply than a real record does among the others. Being a ratio, it does not punish records in dense regions.
     """
-    real, synthetic, holdout = (rng.permutation(rows) for rows in frame.rows)
-    columns = rng.permutation(len(frame.columns))[:_COLUMNS]
-    points, queries = _embed(frame, columns, real), _embed(frame, columns, synthetic[:QUERIES])
+    points = _embed(frame, rng, ranked=True)
+    real, synthetic, holdout = (points[rng.permutation(rows)] for rows in frame.rows)
+    queries = synthetic[:_QUERIES]
     closer = None
     if count := min(len(real), len(holdout)):
-        near, far = (_distances(each, queries, 1) for each in (points[:count], _embed(frame, columns, holdout[:count])))
+        near, far = (_nearest(table[:count], queries, 1)[0] for table in (real, holdout))
         closer = float(np.mean(np.sign(far - near)) + 1) / 2
     if len(real) < 3:
         return closer, 0.5
-    distances = np.vstack([_distances(points, queries, 2), _distances(points, points[:QUERIES], 3)[:, 1:]]) + 1e-12
+    distances = np.vstack([_nearest(real, queries, 2)[0], _nearest(real, real[:_QUERIES], 3)[0][:, 1:]]) + 1e-12
     ranks = rankdata(distances[:, 0] / distances[:, 1])
     return closer, float(ranks[len(queries) :].mean() - ranks[: len(queries)].mean()) / len(ranks) + 0.5
 
 
-def identical(root: Level) -> tuple[Score, float]:
-    """Give the share of records that equal a rare real record in every field and item, and that share by chance.
-
-    Chance is what the holdout scores, or without one, what each real record scores against the others.
-    """
+def _identical(root: Level) -> Score:
+    """Give the share of records that equal a rare real record in every field and item."""
     prints = _fingerprints(root)
     known, counts = np.unique(prints[root.source == REAL], return_counts=True)
     synthetic, holdout = (np.isin(prints[root.source == k], known[counts < MIN_RECORDS]) for k in (SYNTHETIC, HOLDOUT))
-    if len(holdout):
-        return Score(float(synthetic.mean()), float(holdout.mean())), float(holdout.mean())
-    return Score(float(synthetic.mean())), float(counts[(counts > 1) & (counts <= MIN_RECORDS)].sum() / counts.sum())
+    return Score(float(synthetic.mean()), float(holdout.mean()) if len(holdout) else None)
 
 
-def _embed(frame: Frame, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Place numbers at their real quantile, and different categories one apart."""
+def _embed(frame: Frame, rng: np.random.Generator, ranked: bool = False) -> np.ndarray:
+    """Place different categories one apart, and numbers by rank or on the scale of their spread: [row, axis].
+
+    Every table is treated alike, or the real records would stand out. Ranks would turn slight noise on a common value
+    into a long way, so they do not suit the search for twins.
+    """
     parts = []
-    for index in columns:
-        values, real = frame.values[index, rows], frame.values[index, frame.rows[REAL]]
+    for index in rng.permutation(len(frame.columns))[:_COLUMNS]:
+        values = frame.columns[index].values
+        nulls = np.isnan(values)
         if frame.is_category[index]:
-            common = np.minimum(values, _CATEGORIES)
-            kinds = np.union1d(np.minimum(real, _CATEGORIES), [_CATEGORIES])
-            parts.append((common[:, None] == kinds) * np.sqrt(0.5))
+            codes = views.frequency_ranks(values, slice(None), 2, _CATEGORIES)
+            parts.append((codes[:, None] == np.unique(codes)) * np.sqrt(0.5))
+        elif ranked or nulls.all():
+            parts.append(np.searchsorted(np.sort(values), values)[:, None] / len(values))
         else:
-            parts.append(np.searchsorted(np.sort(real), values)[:, None] / len(real))
+            inner = np.clip(values[~nulls], *np.quantile(values[~nulls], [0.005, 0.995]))
+            scores = np.where(nulls, 0, values - inner.mean()) / (inner.std() or values[~nulls].std() or 1)
+            parts.append(np.arcsinh(scores / 4)[:, None])  # Linear in the bulk, and kind to outliers.
+            parts += [nulls[:, None]] if nulls.any() else []
     return np.hstack(parts)
 
 
-def _distances(points: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    distances, _ = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points).kneighbors(queries)
-    return np.round(distances**2, 11)  # Equal distances must tie, whatever the rounding errors.
+def _nearest(points: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the squared distances to each query's nearest points, and their rows."""
+    algorithm = "kd_tree" if points.shape[1] <= _TREE_DIMENSIONS else "brute"
+    distances, rows = NearestNeighbors(n_neighbors=count, algorithm=algorithm).fit(points).kneighbors(queries)
+    return np.round(distances**2, 13), rows  # Equal distances must tie, whatever the rounding errors.
+
+
+def _rarity(level: Level) -> np.ndarray:
+    """Give each row's surprisal, were its fields and items independent."""
+    rarity = np.zeros(len(level))
+    for column in level.columns:
+        _, index, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+        rarity += np.log(len(level) / counts)[index]
+    for child in level.children:
+        rarity += np.bincount(child.owner, _rarity(child), len(level))
+    return rarity
 
 
 def _fingerprints(level: Level) -> np.ndarray:

@@ -16,14 +16,19 @@ def shapes(frame: Frame) -> list[Score]:
     ]
 
 
-def trends(frame: Frame, limit: int, rng: np.random.Generator) -> tuple[Score | None, dict[tuple[int, int], Score]]:
+def trends(
+    frame: Frame, limit: int, rng: np.random.Generator, among_first: int | None = None
+) -> tuple[Score | None, dict[tuple[int, int], Score]]:
     """Give the mean total variation over pairs of binned columns, and that of each pair that was measured.
 
     Past `limit` pairs, the mean is over a random choice, and the pairs whose correlation moved most are added.
+    With `among_first`, only pairs that include one of so many first columns count.
     """
+    if among_first == 0:
+        return None, {}
     bins = np.array([frame.binned(index) for index in range(len(frame.columns))])
     pairs = np.column_stack(np.triu_indices(len(bins), 1))
-    averaged = suspects = pairs
+    averaged = suspects = pairs = pairs[pairs[:, 0] < (among_first or len(bins))]
     if len(pairs) > limit:
         averaged = pairs[rng.choice(len(pairs), limit, replace=False)]
         real, synthetic = (

@@ -1,9 +1,9 @@
 """The columns on which each level is scored."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from nestcodec.evaluation import views
@@ -38,9 +38,9 @@ class Frame:
         return np.where(np.isnan(values), BINS - 1, np.searchsorted(edges, values)).astype(np.uint8)
 
 
-def frame_of(level: Level) -> Frame:
-    """Describe a row by its fields and its lists, and an item also by the item before it and by its parents."""
-    own = views.described(level, _SUMMARIES)
+def frame_of(level: Level, extra: Sequence[Column] = ()) -> Frame:
+    """Describe a row by `extra`, its fields and its lists, and an item also by the one before and its parents."""
+    own = [*extra, *views.described(level, _SUMMARIES)]
     own += [_text_length(column) for column in level.columns if _is_text(level, column)]
     context = views.inherited(level)
     if level.parent is not None:
@@ -56,21 +56,11 @@ def frame_of(level: Level) -> Frame:
     return Frame(level, columns, values, np.array([column.is_category for column in columns], bool), rows, len(own))
 
 
-def find_keys(root: Level) -> list[str]:
-    """Name the fields of whole numbers that never repeat, though they lie so close that chance would repeat them."""
-    keys = []
-    for level in root.walk():
-        for column in level.columns:
-            if pa.types.is_integer(column.type) and not column.view:
-                real = column.values[level.source == REAL]
-                if len(real) > 20 and len(real) ** 2 > 20 * np.ptp(real) and len(np.unique(real)) == len(real):
-                    keys.append(column.name)
-    return keys
-
-
-def drop(root: Level, names: list[str]) -> None:
-    for level in root.walk():
-        level.columns = [column for column in level.columns if column.name not in names]
+def without(level: Level, names: Collection[str], parent: Level | None = None) -> Level:
+    """Give the same levels without the columns of these names."""
+    kept = replace(level, parent=parent, columns=[column for column in level.columns if column.name not in names])
+    kept.children = [without(child, names, kept) for child in level.children]
+    return kept
 
 
 def _is_text(level: Level, column: Column) -> bool:

@@ -26,6 +26,8 @@ class Column:
     type: pa.DataType
     labels: pa.Array | None = None  # For categories, the bytes that each code stands for.
     view: str = ""  # What was derived from the field, such as "length". Empty for the field itself.
+    identifies: str | None = None  # "person" for a person's key, or a kind such as "e-mail". Never to be shown.
+    is_public: bool = False
 
     @property
     def name(self) -> str:
@@ -40,7 +42,10 @@ class Column:
         return replace(self, values=np.append(self.values, np.nan)[rows], view=self._within(view))
 
     def derived(self, view: str, values: np.ndarray) -> "Column":
-        return Column(self.path, self.field, values, pa.float64(), view=self._within(view))
+        identifies = None if self.is_category else self.identifies  # A text's length is no secret, a number's mean is.
+        return replace(
+            self, values=values, type=pa.float64(), labels=None, view=self._within(view), identifies=identifies
+        )
 
     def _within(self, view: str) -> str:
         return " of ".join(part for part in (view, self.view) if part)
@@ -59,6 +64,7 @@ class Level:
     parent: "Level | None" = None
     columns: list[Column] = field(default_factory=list)
     children: list["Level"] = field(default_factory=list)
+    people: list[np.ndarray] = field(default_factory=list)  # Whose each row is, by each key that names people.
 
     def __len__(self) -> int:
         return len(self.record)

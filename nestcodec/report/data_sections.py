@@ -14,6 +14,7 @@ from nestcodec.report.disclosure import shares
 from nestcodec.report.markup import element, figure, grid, note, table
 
 _LISTED = 8
+_RULES = 40
 _FIELD_PLOTS = 36
 _PAIR_PLOTS = 6
 
@@ -27,6 +28,33 @@ def summary(evaluation: Evaluation) -> Iterator[str]:
         else "Give a holdout to see what real data scores: even that is never at distance zero."
     )
     yield note(f"{synthetic:,} synthetic records against {real:,} real ones. {beside}")
+
+
+def findings(evaluation: Evaluation) -> Iterator[str]:
+    """List the real identifying values that were found, by field only, and the rules."""
+    if evaluation.verbatim:
+        yield element("h2", "Real identifying values")
+        yield note(f"The share of each field's values that are real ones, held by fewer than {MIN_RECORDS} people.")
+        counts = [
+            (
+                name,
+                found.kind,
+                f"{found.values:,} different",
+                found.share.value,
+                found.share.holdout,
+                "beyond chance" * found.leaks,
+            )
+            for name, found in evaluation.verbatim.items()
+        ]
+        yield table(["Field", "Kind", "Real values", "synthetic", "holdout", ""], counts, ".1%")
+    if evaluation.rules:
+        yield element("h2", "Rules")
+        more = f" These are the worst {_RULES} of {len(evaluation.rules)}." * (len(evaluation.rules) > _RULES)
+        yield note(f"What holds in the real data, and the share of cases in each table that keep it.{more}")
+        rates = [
+            (rule.rule, rule.real, rule.synthetic, rule.holdout, rule.status) for rule in evaluation.rules[:_RULES]
+        ]
+        yield table(["Rule", "real", "synthetic", "holdout", ""], rates, ".2%")
 
 
 def scores(evaluation: Evaluation) -> Iterator[str]:
@@ -57,10 +85,11 @@ def figures(comparison: Comparison) -> Iterator[str]:
     worst = list(evaluation.fields)[:_LISTED]
     own = {column.name: (frame.level, column) for frame, _ in frames for column in frame.columns[: frame.own]}
     names = [name for name in evaluation.fields if name in worst or own[name][1].view in ("", "length", "step")]
+    names = [name for name in names if not own[name][1].identifies]
     yield element("h2", "Fields")
     yield note(
-        f"Real is blue and synthetic is orange, worst first. Values and bars of fewer than {MIN_RECORDS} records are "
-        "not shown, and the end bars hold everything beyond them."
+        f"Real is blue and synthetic is orange, worst first. Fields that identify people are not shown, nor are values "
+        f"and bars of fewer than {MIN_RECORDS} people. The end bars hold everything beyond them."
         + (f" These are the worst {_FIELD_PLOTS} of {len(names)}." if len(names) > _FIELD_PLOTS else "")
     )
     yield grid(
@@ -74,14 +103,14 @@ def figures(comparison: Comparison) -> Iterator[str]:
     for (one, other), score in evaluation.pairs.items():
         frame, columns = next(entry for entry in frames if one in entry[1] and other in entry[1])
         fields = frozenset((columns[one].field, columns[other].field))
-        if fields not in drawn:
+        if fields not in drawn and not (columns[one].identifies or columns[other].identifies):
             image = plots.joint(frame.level, columns[one], columns[other])
             drawn[fields] = figure(f"{one} × {other}", _distance(score), image)
         if len(drawn) == _PAIR_PLOTS:
             break
     if drawn:
         yield element("h2", "Pairs")
-        yield note(f"The worst pairs. Darker cells hold more rows; any of under {MIN_RECORDS} records are blank.")
+        yield note(f"The worst pairs. Darker cells hold more rows; any of under {MIN_RECORDS} people are blank.")
         yield grid("wide", drawn.values())
 
 

@@ -1,6 +1,7 @@
-"""What a page may show of the real data: nothing that fewer than `MIN_RECORDS` records hold.
+"""What a page may show of the real data: nothing that identifies, or that fewer than `MIN_RECORDS` people hold.
 
-Records are counted, not rows, since one record's list may repeat a value many times.
+A person is a record, or all the records with one person's key. Rows are never counted, since one record's list may
+repeat a value many times.
 """
 
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.ticker import MaxNLocator
 
-from nestcodec.counting import MIN_RECORDS, holders
+from nestcodec.arrays import is_string
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level, tick_seconds
+from nestcodec.evaluation.people import count_holders
+from nestcodec.identifiers import is_contact
 
 
 @dataclass(frozen=True)
@@ -50,36 +54,43 @@ def cells_of(level: Level, column: Column, count: int) -> Cells:
     return Cells(index, names)
 
 
-def shares(level: Level, index: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give the real and the synthetic percentage of rows in each cell. Cells of too few records show as empty."""
+def shares(level: Level, index: np.ndarray, size: int, is_public: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Give the real and the synthetic percentage of rows in each cell. Cells of too few people show as empty."""
     out = []
     for source in (REAL, SYNTHETIC):  # A synthetic record may be a copy of a real one.
         rows = (level.source == source) & (index >= 0)
         counts = np.bincount(index[rows], minlength=size)
-        safe = holders(index[rows], level.record[rows], size) >= MIN_RECORDS
+        safe = is_public or _holders(level, rows, index[rows], size) >= MIN_RECORDS
         out.append(100 * counts * safe / max(np.sum(level.source == source), 1))
     return out[0], out[1]
 
 
 def common_values(level: Level, column: Column) -> np.ndarray:
-    """Give the values that enough real records hold, the commonest first."""
-    rows = (level.source == REAL) & ~np.isnan(column.values)
+    """Give the values that enough real people hold and that identify nobody, the commonest first."""
+    rows = (level.source == REAL) & ~np.isnan(column.values) & (column.identifies is None)
     values, index = np.unique(column.values[rows], return_inverse=True)
-    held = holders(index, level.record[rows], len(values))
-    return values[np.argsort(-held, kind="stable")][: np.sum(held >= MIN_RECORDS)]
+    held = _holders(level, rows, index, len(values))
+    if column.labels is not None and is_string(column.type) and not column.is_public:
+        held[np.asarray(is_contact(column.labels.take(values.astype(int)).cast(pa.large_string())))] = 0
+    return values[np.argsort(-held, kind="stable")][: np.sum(held >= (1 if column.is_public else MIN_RECORDS))]
 
 
 def inner_range(level: Level, column: Column, tail: float) -> tuple[float, float] | None:
-    """Give the real range without its tails, such that enough records reach each end, or None if none is left."""
-    rows = np.flatnonzero((level.source == REAL) & ~np.isnan(column.values))
+    """Give the real range without its tails, such that enough people reach each end, or None if none is left."""
+    rows = np.flatnonzero((level.source == REAL) & ~np.isnan(column.values) & (column.identifies is None))
     rows = rows[np.argsort(column.values[rows])]
     ends = []
     for ordered in (rows, rows[::-1]):
-        arrivals = np.sort(np.unique(level.record[ordered], return_index=True)[1])
-        if len(arrivals) < MIN_RECORDS:
+        arrivals = [np.sort(np.unique(owner[ordered], return_index=True)[1]) for owner in (level.record, *level.people)]
+        if min(map(len, arrivals)) < MIN_RECORDS:
             return None
-        ends.append(float(column.values[ordered[max(arrivals[MIN_RECORDS - 1], int(tail * len(rows)))]]))
+        depth = max(int(tail * len(rows)), *(firsts[MIN_RECORDS - 1] for firsts in arrivals))
+        ends.append(float(column.values[ordered[depth]]))
     return (ends[0], ends[1]) if ends[0] < ends[1] else None
+
+
+def _holders(level: Level, rows: np.ndarray, cells: np.ndarray, size: int) -> np.ndarray:
+    return count_holders(cells, size, (owner[rows] for owner in (level.record, *level.people)))
 
 
 def python_value(column: Column, value: float) -> object:

@@ -85,7 +85,8 @@ def _shown(level: Level, column: Column) -> np.ndarray:
     common = common_values(level, column)
     if not len(common):
         raise NestcodecError(
-            f"No value of {column.field!r} is held by {MIN_RECORDS} real records, so none can be shown. Choose another."
+            f"No value of {column.field!r} can be shown: each identifies someone, or is held by fewer than "
+            f"{MIN_RECORDS} real people. Choose another field, or name this one in `public`."
         )
     return common
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation import Evaluation
-from nestcodec.evaluation.comparison import compare, require
+from nestcodec.evaluation.comparison import Public, compare, require
 from nestcodec.files import refuse_overwriting_inputs, replacing
 from nestcodec.files.atomic import PathLike
 
@@ -22,12 +22,13 @@ def write_report(
     model: "Model | None" = None,
     treatment: str | None = None,
     outcome: str | None = None,
+    public: Public = (),
 ) -> Evaluation:
     """Write one HTML page that needs no network: the verdict, the worst fields, and real against synthetic plots.
 
     The tables and `target` are as for `evaluate`, whose result is returned. A `model` adds its codec tree, training
     curve and causal graph, and with the dotted paths `treatment` and `outcome`, the response of one to the other.
-    The page shows no real value that fewer than five records hold.
+    The page shows no value that identifies someone or that fewer than five people hold, except in the `public` fields.
     """
     require("matplotlib", "matplotlib")
     from nestcodec.report import data_sections, markup, model_sections, plots
@@ -38,7 +39,7 @@ def write_report(
         path, [data for data in (real, synthetic, holdout) if isinstance(data, str | os.PathLike)]
     )
     with replacing(path) as temporary, plots.style():
-        comparison = compare(real, synthetic, holdout, target, seed=0)
+        comparison = compare(real, synthetic, holdout, target, 0, public)
         parts = [*data_sections.summary(comparison.evaluation)]
         about_model: list[str] = []
         if model is not None:
@@ -46,6 +47,7 @@ def write_report(
             about_model += model_sections.description(model)
             if treatment is not None and outcome is not None:
                 about_model += model_sections.response(model, comparison.root, treatment, outcome)
+        parts += data_sections.findings(comparison.evaluation)
         parts += [*data_sections.scores(comparison.evaluation), *data_sections.figures(comparison), *about_model]
         temporary.write_text(markup.document("Synthetic data report", parts), encoding="utf-8")
     return comparison.evaluation

@@ -44,7 +44,7 @@ def style() -> Iterator[None]:
 
 def distribution(level: Level, column: Column) -> str:
     cells = cells_of(level, column, 30)
-    real, synthetic = shares(level, cells.index, len(cells))
+    real, synthetic = shares(level, cells.index, len(cells), column.is_public)
     figure = Figure((3.6, 2.2))
     axes = figure.subplots()
     if cells.edges is None:
@@ -66,7 +66,8 @@ def distribution(level: Level, column: Column) -> str:
 def joint(level: Level, across: Column, up: Column) -> str:
     x, y = cells_of(level, across, 16), cells_of(level, up, 16)
     index = np.where((x.index < 0) | (y.index < 0), -1, y.index * len(x) + x.index)
-    grids = [np.sqrt(part).reshape(len(y), len(x)) for part in shares(level, index, len(x) * len(y))]
+    parts = shares(level, index, len(x) * len(y), across.is_public and up.is_public)
+    grids = [np.sqrt(part).reshape(len(y), len(x)) for part in parts]
     figure = Figure((5.4, 2.3))
     panels = figure.subplots(1, 2, sharey=True)
     for axes, grid, title, colours in zip(panels, grids, ("real", "synthetic"), ("Blues", "Oranges"), strict=True):
