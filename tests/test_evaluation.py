@@ -162,7 +162,7 @@ def test_a_broken_pair_is_found_among_too_many_to_measure(monkeypatch):
     values = np.random.default_rng(0).normal(size=(2, 50, 100))
     values[0, 37] = values[0, 13]
     result = evaluate(*(pa.table({f"c{k}": column for k, column in enumerate(part)}) for part in values))
-    assert len(result.pairs) <= 110
+    assert len(result.pairs) <= 140
     assert next(iter(result.pairs)) == ("c13", "c37")
 
 

@@ -34,24 +34,27 @@ def judge(root: Level, whole: Level, keys: Collection[str], rng: np.random.Gener
 def _copies(whole: Level, frame: Frame, rng: np.random.Generator) -> bool:
     """Say whether twins join real and synthetic records more often than chance explains."""
     prints, rarity = _fingerprints(whole), _rarity(whole)
-    real, *others = (np.flatnonzero(whole.source == table) for table in (REAL, SYNTHETIC, HOLDOUT))
+    real, synthetic, holdout = (np.flatnonzero(whole.source == table) for table in (REAL, SYNTHETIC, HOLDOUT))
 
-    def repeats_real(other: np.ndarray) -> bool:
+    def repeating_real(other: np.ndarray) -> float:
         # A table larger than the real one would bury each copied record in a crowd of its own copies.
         rows = np.append(real, rng.permutation(other)[: len(real)])
         source = np.where(whole.source[rows] == REAL, REAL, SYNTHETIC)
-        return len(other) > 0 and twins.among_identical(prints[rows], rarity[rows], source) >= twins.ENOUGH
+        return twins.among_identical(prints[rows], rarity[rows], source) if len(other) else 0.0
 
-    if repeats_real(others[0]):
+    identical = repeating_real(synthetic)
+    if twins.are_enough(identical):
         return True
-    tables = frame.rows[:HOLDOUT] if repeats_real(others[1]) else frame.rows  # A holdout of copies would hide others.
-    rows = rng.permutation(np.concatenate([rng.permutation(rows)[: len(frame.rows[REAL])] for rows in tables]))
+    # A holdout that repeats the real records would hide their other twins.
+    tables = frame.rows[:HOLDOUT] if twins.are_enough(repeating_real(holdout)) else frame.rows
+    rows = np.concatenate([rng.permutation(rows)[: len(frame.rows[REAL])] for rows in tables])
+    _, firsts, _, sizes = np.unique_all(_fingerprints(frame.level)[rows])
+    rows = rng.permutation(rows[firsts[sizes == 1]])
     if len(rows) < twins.NEIGHBOURS + 2:
         return False
     points = _embed(frame, rng)[rows]
     distances, neighbours = _nearest(points, points[:_POOLED_QUERIES], twins.NEIGHBOURS + 2)
-    found = twins.among_near(neighbours, distances, _fingerprints(frame.level)[rows], frame.level.source[rows])
-    return bool(found >= twins.ENOUGH)
+    return twins.are_enough(identical, twins.among_near(neighbours, distances, frame.level.source[rows]))
 
 
 def nearest(frame: Frame, rng: np.random.Generator) -> tuple[float | None, float]:

@@ -14,8 +14,8 @@ from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 
 NEIGHBOURS = 12  # Records around a set of twins, which show the local mix of the tables.
-ENOUGH = np.log(300)  # The evidence that counts as copying.
 
+_ENOUGH, _ENOUGH_TOGETHER = np.log(300), np.log(2_000)
 _LARGEST_GROUP = 6
 # How much likelier than chance a real-synthetic twin may be. A model that has merely learned stays below the least.
 _ODDS = np.array([1.3, 2, 4, 16, 1e6])
@@ -32,37 +32,43 @@ def evidence(mixed: np.ndarray, chance: np.ndarray) -> float:
     return float(logsumexp(np.cumsum(steps, axis=0), b=_PRIOR, axis=1).max(initial=0.0))
 
 
+def are_enough(*found: float) -> bool:
+    """Say whether the evidence of one kind of twins, or of all kinds together, shows copying."""
+    return bool(max(found) >= _ENOUGH or sum(found) >= _ENOUGH_TOGETHER)
+
+
 def among_identical(prints: np.ndarray, rarity: np.ndarray, source: np.ndarray) -> float:
     """Weigh the groups of records with one fingerprint: the smallest groups first, and of those the rarest records."""
     order = np.lexsort([prints, -rarity])
     source = source[order]
-    _, starts, sizes = np.unique(prints[order], return_index=True, return_counts=True)
+    _, starts, group, sizes = np.unique_all(prints[order])
     mixed, chance = [], []
     for size in range(2, _LARGEST_GROUP + 1):
-        first = np.sort(starts[sizes == size])[:, None]
-        around = (first + np.r_[-NEIGHBOURS // 2 : 0, size : size + NEIGHBOURS // 2]) % len(source)
-        mixed.append(_is_mixed(source[first + np.arange(size)]))
-        chance.append(_chance(size, source, source[around]))
+        rows = np.flatnonzero(sizes[group] <= size)  # One table may hold more than its share of the common records.
+        first, peers = np.searchsorted(rows, np.sort(starts[sizes == size]))[:, None], source[rows]
+        around = (first + np.r_[-NEIGHBOURS // 2 : 0, size : size + NEIGHBOURS // 2]) % max(len(peers), 1)
+        mixed.append(_is_mixed(peers[first + np.arange(size)]))
+        chance.append(_chance(size, peers, peers[around]))
     # With Poisson counts, five such twins and none within a table come less than one time in 100 at the very worst.
     if MIN_RECORDS <= np.sum(sizes > 1) == mixed[0].sum() and chance[0].max() <= 0.5:
-        return max(ENOUGH, evidence(mixed[0], chance[0]))
+        return max(_ENOUGH, evidence(mixed[0], chance[0]))
     return evidence(np.concatenate(mixed), np.concatenate(chance))
 
 
-def among_near(neighbours: np.ndarray, distances: np.ndarray, prints: np.ndarray, source: np.ndarray) -> float:
+def among_near(neighbours: np.ndarray, distances: np.ndarray, source: np.ndarray) -> float:
     """Weigh the pairs of near but different records, those that stand out most from their surroundings first.
 
     A row of `neighbours` is a record and then those nearest to it, at `distances`.
     """
     # Among equal ratios, which discrete fields give, the pair that is further from all else stands out more.
-    order = np.lexsort([-distances[:, 2], distances[:, 1] / np.maximum(distances[:, 2], 1e-300)])
+    surroundings = np.prod(distances[:, 2:6] ** 0.25, axis=1)
+    order = np.lexsort([-surroundings, distances[:, 1] / (surroundings + 1e-300)])
     neighbours = neighbours[order][(distances[:, 1] < distances[:, 2])[order]]
     # No record may count twice.
     is_new = np.zeros(2 * len(neighbours), bool)
     is_new[np.unique(neighbours[:, :2], return_index=True)[1]] = True
     neighbours = neighbours[is_new.reshape(-1, 2).all(axis=1)]
-    _, group, sizes = np.unique(prints, return_inverse=True, return_counts=True)
-    sources = source[neighbours[(sizes[group[neighbours[:, :2]]] == 1).all(axis=1)]]
+    sources = source[neighbours]
     return evidence(_is_mixed(sources[:, :2]), _chance(2, source, sources[:, 2:]))
 
 
