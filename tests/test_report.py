@@ -65,6 +65,32 @@ def test_rare_values_are_not_shown_even_when_the_synthetic_data_copies_them(awkw
     assert 50 <= max(float(text) for text in texts if re.fullmatch(r"[\d.]+(e\d+)?", text)) < 100
 
 
+def test_nothing_is_shown_that_identifies_or_that_few_people_hold(tmp_path):
+    rng = np.random.default_rng(0)
+    who = np.append(np.repeat(np.arange(40), 5), [40] * 60)
+    table = pa.table(
+        {
+            "customer_id": who + 70_000,
+            "address": [f"{k // 8} Quiet Road" for k in who],
+            "phone": 5_550_100 + who // 8,
+            "town": np.where(who < 37, "Largeton", "Smallham"),
+            "note": np.where(who % 2, "plain", "ask ada@mail.example"),
+            "income": np.where(who < 40, rng.normal(50, 5, 41)[who], 987_654),
+        }
+    )
+
+    def shown(**options):
+        result = write_report(table, table, tmp_path / "report.html", **options)
+        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        return " ".join([str(result), re.sub('src="[^"]*"', "", page), *plotted_text(page)])
+
+    text = shown()
+    assert all(word in text for word in ("Largeton", "plain", "determines(", "Real identifying values"))
+    assert not re.search(r"Quiet|555.?01|5\.55e|700[0-4]\d|Smallham|ada@|987.?654|[2-9]00000|1e6", text)
+    text = shown(public=["town", "address"])
+    assert all(word in text for word in ("Smallham", "5 Quiet Road"))
+
+
 def test_the_verdicts_come_first(awkward_page):
     page = awkward_page.read_text(encoding="utf-8")
     order = [

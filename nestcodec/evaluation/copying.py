@@ -1,6 +1,8 @@
 """Whether synthetic records lie nearer to the real ones than fresh records would."""
 
 from collections.abc import Collection
+from functools import reduce
+from itertools import combinations, islice
 
 import numpy as np
 from scipy.stats import rankdata
@@ -18,6 +20,7 @@ _POOLED_QUERIES = 12_000
 _COLUMNS = 100
 _CATEGORIES = 20
 _TREE_DIMENSIONS = 6
+_GRIDS = 200  # The sets of two, of three and of four fields that are tried as keys.
 
 
 def judge(root: Level, whole: Level, keys: Collection[str], rng: np.random.Generator) -> tuple[bool, Score]:
@@ -27,8 +30,10 @@ def judge(root: Level, whole: Level, keys: Collection[str], rng: np.random.Gener
     """
     whole = without(whole, keys)
     ignored = [*keys, *find_fresh(whole)]
-    whole = without(whole, ignored)
-    return _copies(whole, frame_of(without(root, ignored)), rng), _identical(whole)
+    identical = _identical(without(whole, ignored))
+    ignored += _grid_axes(without(root, ignored))
+    frame = frame_of(without(root, ignored))
+    return bool(frame.columns) and _copies(without(whole, ignored), frame, rng), identical
 
 
 def _copies(whole: Level, frame: Frame, rng: np.random.Generator) -> bool:
@@ -84,6 +89,35 @@ def _identical(root: Level) -> Score:
     known, counts = np.unique(prints[root.source == REAL], return_counts=True)
     synthetic, holdout = (np.isin(prints[root.source == k], known[counts < MIN_RECORDS]) for k in (SYNTHETIC, HOLDOUT))
     return Score(float(synthetic.mean()), float(holdout.mean()) if len(holdout) else None)
+
+
+def _grid_axes(root: Level) -> list[str]:
+    """Name one field of any few that together are a key, such as state and year in a panel.
+
+    Each cell of such a grid holds one real record, and whatever synthetic record falls there would be its twin.
+    """
+    real = root.source == REAL
+    codes = {
+        column.name: np.unique(column.values[real], return_inverse=True)[1].astype(np.uint64) for column in root.columns
+    }
+    alike = {name: _share_alike(values) for name, values in codes.items()}
+    names = sorted((name for name in codes if 0 < alike[name] < 0.6), key=alike.__getitem__)
+    pairs = real.sum() ** 2 / 2
+    axes: list[str] = []
+    for size in (2, 3, 4):
+        for axis, *others in islice(combinations(names, size), _GRIDS):
+            expected = pairs * np.prod([alike[name] for name in (axis, *others)])
+            if expected > max(10, real.sum() / 20) and not {axis, *others} & set(axes):
+                cells = reduce(lambda cells, name: _mixed(cells) + codes[name], others, codes[axis])
+                if pairs * _share_alike(cells) < 0.6 * expected - 2 * np.sqrt(expected):
+                    axes.append(axis)
+    return axes
+
+
+def _share_alike(values: np.ndarray) -> float:
+    """Give the share of pairs of rows that have the same value."""
+    counts = np.unique_counts(values).counts
+    return float(counts @ (counts - 1) / max(len(values) * (len(values) - 1), 1))
 
 
 def _embed(frame: Frame, rng: np.random.Generator, ranked: bool = False) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nestcodec.arrays import SECONDS_A_DAY
 from nestcodec.rules.expressions import Expression, agree, call, field, number, partners
 from nestcodec.rules.rows import calendar_part, calendar_parts
 from nestcodec.rules.terms import Term, Terms
@@ -11,16 +12,15 @@ from nestcodec.rules.terms import Term, Terms
 EXCEPTIONS = 0.02  # The share of rows that may break one of these rules.
 _SCREENED_ROWS = 200
 _PER_FIELD = 3
-_CYCLES = {"weekday": (7, 86_400), "hour": (24, 3_600)}  # How many values a part has, and the seconds in each.
+_CYCLES = {"weekday": (7, SECONDS_A_DAY), "hour": (24, 3_600)}  # How many values a part has, and the seconds in each.
 
 
 def equalities(terms: Terms) -> Iterator[Expression]:
     """Give each field's nearest equal. Equations do not cover categories, or numbers that are mostly one value."""
-    values = _screened(terms.all)
+    screen = _Screen(terms)
     for index, term in enumerate(terms.own):
-        difference = values - values[index]
-        able = _may_hold(np.abs(difference) > 0, ~np.isnan(difference), _chance_of(np.not_equal, values, index))
-        for other in np.flatnonzero(able):
+        counts, cases, chances = screen.compare(index)
+        for other in np.flatnonzero(_may_hold(counts.sum(axis=0), cases, chances.sum(axis=0))):
             if other != index and terms.all[other].kind == term.kind and not _is_trivial(term, terms.all[other]):
                 yield call("==", term.expression, terms.all[other].expression)
                 break
@@ -28,21 +28,21 @@ def equalities(terms: Terms) -> Iterator[Expression]:
 
 def orders(terms: Terms) -> Iterator[Expression]:
     """Give the nearest terms that each field stays above or below. A list is sorted if that is the previous item."""
-    values = _screened(terms.all)
+    screen = _Screen(terms)
     kinds = np.array([term.kind for term in terms.all])
-    plain = np.array([term.expression.function in ("field", "date", "length") for term in terms.all])
+    plain = np.array([term.expression.function in ("field", "length") for term in terms.all])
+    dates = np.array([term.expression.function == "date" for term in terms.all])
     totals = np.array([term.expression.function == "sum" and len(term.expression.fields) == 1 for term in terms.all])
     for index, term in enumerate(terms.own):
         if terms.rows.parent is not None:
             yield from (call(sign, term.expression, call("previous", term.expression)) for sign in (">=", "<="))
         if not term.is_quantity:
             continue
-        difference = values - values[index]
-        known = ~np.isnan(difference)
-        for sign, breaks in ((">=", np.greater), ("<=", np.less)):
-            chance = _chance_of(breaks, values, index)
-            able = _may_hold(breaks(difference, 0), known, chance) & (plain | totals) & (kinds == term.kind)
-            others = [terms.all[k] for k in np.argsort(-chance, kind="stable") if able[k]]
+        counts, cases, chances = screen.compare(index)
+        is_date = not np.any(term.values % SECONDS_A_DAY > 0)
+        for sign, broken, chance in zip((">=", "<="), counts, chances, strict=True):
+            able = _may_hold(broken, cases, chance) & (plain | totals | (dates & is_date)) & (kinds == term.kind)
+            others = [terms.all[k] for k in np.flatnonzero(able)[np.argsort(-chance[able], kind="stable")]]
             others = [other for other in others[: 2 * _PER_FIELD] if not _is_trivial(term, other)]
             for other in others[:_PER_FIELD]:
                 yield call(sign, term.expression, other.expression)
@@ -64,8 +64,8 @@ def dependencies(terms: Terms) -> Iterator[Expression]:
     for determinant, (share, one, other) in sorted(pairs.items(), key=lambda entry: -entry[1][0]):
         if share < 0.1:  # Where values hardly repeat, the repeats are mostly duplicated rows.
             break
-        broken = ~agree(values[one], values[other]).T
-        for index in np.flatnonzero(_may_hold(broken, np.ones_like(broken), chance) & (found < 2 * _PER_FIELD)):
+        broken = np.sum(~agree(values[one], values[other]), axis=0)
+        for index in np.flatnonzero(_may_hold(broken, len(one), chance) & (found < 2 * _PER_FIELD)):
             if determinant.fields != dependents[index].fields:
                 found[index] += 1
                 yield call("determines", determinant, dependents[index])
@@ -97,8 +97,24 @@ def _is_label(term: Term) -> bool:
     return term.kind != "number" or term.decimals == 0
 
 
-def _screened(terms: list[Term]) -> np.ndarray:
-    return np.array([term.values[:_SCREENED_ROWS] for term in terms])  # [term, row]
+class _Screen:
+    """A few rows of every term, on which one term is compared with all the others at once."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._values = np.array([term.values[:_SCREENED_ROWS] for term in terms.all])  # [term, row]
+        present = (~np.isnan(self._values)).astype(np.float32)
+        self._cases = [np.roll(present[: len(terms.own)], shift, axis=1) @ present.T for shift in (0, 1)]
+
+    def compare(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Count the rows in which each term is above this one and below it, [side, term], and the rows with both.
+
+        The last result is the share of rows that would be so, were the two unrelated.
+        """
+        aligned, unrelated = (
+            np.array([np.count_nonzero(side(self._values, own), axis=1) for side in (np.greater, np.less)])
+            for own in (self._values[index], np.roll(self._values[index], 1))
+        )
+        return aligned, self._cases[0][index], unrelated / np.maximum(self._cases[1][index], 1)
 
 
 def _some_partners(values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -107,17 +123,9 @@ def _some_partners(values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     return len(one) / max(np.sum(~np.isnan(values)), 1), one[chosen], other[chosen]
 
 
-def _chance_of(breaks: np.ufunc, values: np.ndarray, index: int) -> np.ndarray:
-    """Give how often each term would break a comparison with this one, were their rows unrelated."""
-    difference = values - np.roll(values[index], 1)
-    known = ~np.isnan(difference)
-    return (breaks(difference, 0) & known).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-
-
-def _may_hold(broken: np.ndarray, known: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """Screen [candidate, row] leniently. What passes is then counted on all the rows."""
-    count, cases = broken.sum(axis=1), known.sum(axis=1)
-    return (count <= 5 * EXCEPTIONS * cases) & (count < 0.3 * chance * cases - 1)
+def _may_hold(broken: np.ndarray, cases: np.ndarray | int, chance: np.ndarray) -> np.ndarray:
+    """Screen candidates leniently. What passes is then counted on all the rows."""
+    return (broken <= 5 * EXCEPTIONS * cases) & (broken < 0.3 * chance * cases - 1)
 
 
 def _is_trivial(term: Term, other: Term) -> bool:

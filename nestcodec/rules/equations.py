@@ -7,7 +7,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from nestcodec.rules.expressions import Expression, call, number
+from nestcodec.rules.expressions import ROUNDINGS, Expression, call, number
 from nestcodec.rules.regression import Design
 from nestcodec.rules.terms import Term, Terms, products, varies
 
@@ -37,8 +37,8 @@ def equations(terms: Terms) -> Iterator[Expression]:
 
     # A balance may move by an amount whose sign another field gives.
     steps = [call("abs", call("-", term.expression, call("previous", term.expression))) for term in own[:_EXTRA_TERMS]]
-    yield from search(quantities, False)
     yield from search(numbers + spans + rates, True)
+    yield from search(quantities, False)
     if len(own) <= _FEW_FIELDS:
         yield from search(numbers + [terms.make(pair) for pair in products([term.expression for term in own])], False)
     if terms.rows.parent is not None:
@@ -129,20 +129,30 @@ def _product(terms: Terms, target: Term, parts: Weighted) -> Expression | None:
     ratios = (target.values[rows] / values[rows])[np.argsort(-np.abs(values[rows]))]
     ratio = float(np.median(ratios[: len(ratios) // 4 + 1]))  # Rounding matters least in the largest values.
     noise = 1.1 * _reach(target.values - ratio * values) + 1e-9 * _reach(target.values)
-    scale = _simplest(ratio, lambda scale: _reach(target.values - scale * values) <= noise)
-    if not scale:
-        return None
     shares = sum(abs(p) * _half_step(t) / np.where(t.values == 0, np.nan, np.abs(t.values)) for t, p in powers)
-    return _rounded(terms, target, _scaled(formula, scale), _reach(np.abs(scale * values) * shares))
+    # Rounding down would pass for a slightly smaller scale, so allow for that first, but only in an exact equation.
+    for slack, input_error in ((2 * _half_step(target), np.inf), (0, _reach(np.abs(ratio * values) * shares))):
+        scale = _simplest(ratio, lambda scale: _reach(target.values - scale * values) <= max(noise, slack))  # noqa: B023
+        # A plain equality is left to the sums, which can add the terms that are mostly zero.
+        if (
+            scale
+            and (scale != 1 or formula.function != "field")
+            and (found := _rounded(terms, target, _scaled(formula, scale), input_error))
+        ):
+            return found
+    return None
 
 
 def _rounded(terms: Terms, target: Term, formula: Expression, input_error: float) -> Expression | None:
     """Give the strictest form of the equation that holds about as often as any."""
     left, places = target.expression, target.decimals
     options = [call("==", left, formula)]
-    if places is not None and target.kind == "number":
+    # Coarse rounding would make an equation of any good guess.
+    if places is not None and target.kind == "number" and np.nanstd(target.values) > 8 * _half_step(target):
         digits = [number(places)] if places else []
-        options += [call("==", left, call(function, formula, *digits)) for function in ("round", "floor", "ceil")]
+        is_whole = terms.values(call("==", formula, call("round", formula, *digits)))
+        if np.sum(is_whole == 0) > 0.02 * np.sum(is_whole >= 0):
+            options += [call("==", left, call(function, formula, *digits)) for function in ROUNDINGS]
     # The inputs may have been rounded after the result was computed. So loose a bound must be far below the spread.
     bound = _half_step(target) + input_error
     if 0 < bound < 0.02 * np.subtract(*np.nanquantile(target.values, [0.75, 0.25])):

@@ -12,7 +12,7 @@ import numpy as np
 from nestcodec.rules.rows import Rows, calendar_part
 
 _PRECEDENCE = {"==": 0, "<=": 0, ">=": 0, "in": 0, "+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
-_ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"round": np.round, "floor": np.floor, "ceil": np.ceil}
+ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"round": np.round, "floor": np.floor, "ceil": np.ceil}
 _DOUBLE_ERROR, _SINGLE_ERROR = 4e-15, 5e-7
 
 
@@ -87,7 +87,7 @@ class Expression:
         if self.over and self.operands:
             items = rows.lists[self.over]
             return _sum(self.operands[0].error(items), items.owner, len(rows))
-        if self.function in _ROUNDINGS:
+        if self.function in ROUNDINGS:
             # A value on the border may have gone either way.
             inner, places = self.operands[0], self.operands[1].evaluate(rows) if self.operands[1:] else 0
             values, error = inner.evaluate(rows), inner.error(rows)
@@ -184,7 +184,7 @@ _OF_VALUES: dict[str, Callable[..., np.ndarray]] = {
     "**": np.power,
     "abs": np.abs,
     "is_null": np.isnan,
-    **{name: partial(_rounded, rounding) for name, rounding in _ROUNDINGS.items()},
+    **{name: partial(_rounded, rounding) for name, rounding in ROUNDINGS.items()},
 }
 _OF_ROWS: dict[str, Callable[..., np.ndarray]] = {"previous": _previous, "determines": _determines, "unique": _unique}
 _AGGREGATES: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import bdtr
 
 from nestcodec.rules import comparisons, equations
-from nestcodec.rules.expressions import Expression, call
+from nestcodec.rules.expressions import ROUNDINGS, Expression, call
 from nestcodec.rules.rows import Field, Rows
 from nestcodec.rules.terms import Terms
 
 _FALSE_RULES = 1e-4  # The chance of inventing a rule in a level of independent columns.
-_SURPRISE = 0.1  # A rule breaks at most this share as often as it would by chance.
+_SURPRISE = 0.08  # A rule breaks at most this share as often as it would by chance.
 _FEWEST_RECORDS = 20
 _DIRTY_RECORDS = 4  # Tolerated in a table of 100 records or more, whatever their share.
 
@@ -67,15 +67,16 @@ def _conditions(terms: Terms) -> Iterator[Expression]:
     def holding(candidates: Iterable[Expression], exceptions: float = comparisons.EXCEPTIONS) -> Iterator[Expression]:
         return (each for each in candidates if _holds(each, terms.rows, exceptions, significance))
 
-    found: dict[frozenset[str], Expression] = {}
-    candidates = sorted([*comparisons.equalities(terms), *equations.equations(terms)], key=_complexity)
-    for equation in holding((each for each in candidates if each.fields not in found), equations.EXCEPTIONS):
-        found[equation.fields] = equation
-        yield equation
-
     def unexplained(candidates: Iterable[Expression]) -> Iterator[Expression]:
-        """Leave out comparisons among the fields of one equation, which mostly follow from it."""
-        return (each for each in candidates if not any(each.fields <= fields for fields in found))
+        return (each for each in candidates if each.fields not in related)
+
+    related: set[frozenset[str]] = set()  # The fields of each equation so far.
+    candidates = sorted(
+        [*comparisons.equalities(terms), *equations.equations(terms)], key=lambda each: _drawbacks(each, terms)
+    )
+    for equation in holding(unexplained(candidates), equations.EXCEPTIONS):
+        related.add(equation.fields)
+        yield equation
 
     yield from _without_chains(holding(unexplained(comparisons.orders(terms))))
     yield from _without_chains(holding(unexplained(comparisons.dependencies(terms)), 2 * comparisons.EXCEPTIONS))
@@ -117,10 +118,11 @@ def _evaluate_shuffled(condition: Expression, rows: Rows) -> np.ndarray:
     return condition.evaluate(replace(rows, lists=rows.lists | {subject.over: Rows(sizes, sizes)}))
 
 
-def _complexity(equation: Expression) -> tuple[int, ...]:
-    """Prefer exact forms, and `total == price * quantity` to the same solved for the price."""
-    text = str(equation)
-    return equation.function != "==", text.count(" - ") + text.count(" / "), text.count("("), len(text)
+def _drawbacks(equation: Expression, terms: Terms) -> tuple[int, ...]:
+    """Prefer exact forms, the finest rounding, and `total == price * quantity` to the same solved for the price."""
+    text, (left, right) = str(equation), equation.operands
+    values = len(np.unique(terms.values(left))) if right.function in ROUNDINGS else len(terms.rows) + 1
+    return equation.function != "==", -values, text.count(" - ") + text.count(" / "), text.count("("), len(text)
 
 
 def _without_chains(conditions: Iterable[Expression]) -> Iterator[Expression]:
