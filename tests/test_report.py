@@ -74,7 +74,7 @@ def test_nothing_is_shown_that_identifies_or_that_few_people_hold(tmp_path):
             "address": [f"{k // 8} Quiet Road" for k in who],
             "phone": 5_550_100 + who // 8,
             "town": np.where(who < 37, "Largeton", "Smallham"),
-            "note": np.where(who % 2, "plain", "ask ada@mail.example"),
+            "note": np.array(["plain", "late", "early", "ask ada@mail.example"])[who % 4],
             "income": np.where(who < 40, rng.normal(50, 5, 41)[who], 987_654),
         }
     )
@@ -85,7 +85,7 @@ def test_nothing_is_shown_that_identifies_or_that_few_people_hold(tmp_path):
         return " ".join([str(result), re.sub('src="[^"]*"', "", page), *plotted_text(page)])
 
     text = shown()
-    assert all(word in text for word in ("Largeton", "plain", "determines(", "Real identifying values"))
+    assert not [word for word in ("Largeton", "plain", "determines(", "Real identifying values") if word not in text]
     assert not re.search(r"Quiet|555.?01|5\.55e|700[0-4]\d|Smallham|ada@|987.?654|[2-9]00000|1e6", text)
     text = shown(public=["town", "address"])
     assert all(word in text for word in ("Smallham", "5 Quiet Road"))

@@ -118,11 +118,14 @@ def _evaluate_shuffled(condition: Expression, rows: Rows) -> np.ndarray:
     return condition.evaluate(replace(rows, lists=rows.lists | {subject.over: Rows(sizes, sizes)}))
 
 
-def _drawbacks(equation: Expression, terms: Terms) -> tuple[int, ...]:
+def _drawbacks(equation: Expression, terms: Terms) -> tuple[float, ...]:
     """Prefer exact forms, the finest rounding, and `total == price * quantity` to the same solved for the price."""
     text, (left, right) = str(equation), equation.operands
-    values = len(np.unique(terms.values(left))) if right.function in ROUNDINGS else len(terms.rows) + 1
-    return equation.function != "==", -values, text.count(" - ") + text.count(" / "), text.count("("), len(text)
+    steps = np.inf
+    if right.function in ROUNDINGS:
+        subject = terms.make(left)
+        steps = np.ptp(np.nanquantile(subject.values, [0.1, 0.9])) * 10.0 ** (subject.decimals or 0)
+    return equation.function != "==", -steps, text.count(" - ") + text.count(" / "), text.count("("), len(text)
 
 
 def _without_chains(conditions: Iterable[Expression]) -> Iterator[Expression]:
