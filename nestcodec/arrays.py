@@ -129,3 +129,9 @@ def refuse_duplicate_names(names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise NestcodecError(f"{count} columns are named {name!r}. Give each column a name of its own.")
+
+
+def refuse_missing_columns(needed: Iterable[str], found: Iterable[str]) -> None:
+    known = set(found)
+    if missing := [name for name in needed if name not in known]:
+        raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")

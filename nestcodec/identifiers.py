@@ -15,6 +15,7 @@ Personal = Literal["e-mail", "phone", "address", "name", "account"]
 _JUDGED = 1000  # distinct values, which is enough to tell a share
 _FEWEST_PEOPLE = 10  # distinct values, below which a name alone does not tell people from a category
 _FEWEST_KEYS = 20  # the same for a key that does not say whose it is
+_MOST_ROWS_A_KEY = 50  # with more, such a key is a category: a hospital's, say
 _STREET = rf"(?:\b(?:{'|'.join(sorted(words.STREETS))})\b|(?:stra(?:ß|ss)e|str\.|weg|gasse|straat|gatan|vej))"
 _EMAIL = r"(?s).*[^\s@]@[^\s@]+\.\pL{2,}.*"
 _PHONE = r"\+\d[\d ().-]{7,18}\d|\(?0\d{1,4}[) ] ?\d{3,4}[ -]?\d{3,4}|0\d([ .]\d\d){4}"
@@ -153,4 +154,5 @@ def key_kind(name: str, values: pa.Array) -> Literal["person", "other"] | None:
         return "person" if distinct >= _FEWEST_PEOPLE and not (worded and last in words.AMBIGUOUS_PEOPLE) else None
     if not before:
         return "other" if distinct >= _FEWEST_PEOPLE else None
-    return "other" if is_other and distinct >= _FEWEST_KEYS else None
+    is_fine = whose in words.BELONGINGS or len(values) <= _MOST_ROWS_A_KEY * distinct
+    return "other" if is_other and is_fine and distinct >= _FEWEST_KEYS else None

@@ -60,10 +60,11 @@ def confidence_interval(
     refits, seed, table = whole_number(refits, "refits", least=2), fresh_seed(seed), as_table(data)
     if not 0 < level < 1:
         raise NestcodecError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
-    group = None if records is None else as_table(records)
+    group = None if records is None else as_table(records, like=table.schema)
     model = fit(table, graph, others, seed, **fitting)
     value = model.effect(outcome, do, versus, group, seed).value
-    everyone, rng, estimates = as_records(table, model.schema), np.random.default_rng(seed), []
+    everyone = as_records(table if model.panel is None else model.panel.nest(table), model.record_schema)
+    rng, estimates = np.random.default_rng(seed), []
     limits = Limits(fitting.get("max_epochs"), fitting.get("max_seconds"))
     seeds = rng.integers(2**63, size=refits).tolist()
     for refit_seed in progress_bar(fitting.get("progress"), iterable=seeds, desc="Refitting"):

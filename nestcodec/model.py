@@ -12,6 +12,7 @@ import pyarrow as pa
 from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs import Codec
 from nestcodec.codecs.protocol import Params
+from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files.atomic import PathLike
 from nestcodec.history import History
@@ -21,6 +22,8 @@ from nestcodec.queries.causality import user_graph
 from nestcodec.queries.effects import Effect
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.storage import Contents, read_model, write_model
+from nestcodec.subjects.answers import PanelAnswers
+from nestcodec.subjects.panel import Panel
 
 Do = Mapping[Any, Any]
 
@@ -34,6 +37,8 @@ class Model:
 
     Attributes:
         schema: the Arrow schema that it was fitted on, which every sample has.
+        panel: if it was fitted with `subject=`, how rows make records. Paths then use the table's flat names;
+            `rows[2].dose` is a column in a subject's third row, and `length(rows)` counts them.
         history: how training went.
         findings: dependencies in the training data that the graph cannot produce, strongest first.
     """
@@ -43,6 +48,7 @@ class Model:
     params: Params
     history: History
     findings: Sequence[Finding]
+    panel: Panel | None = None
 
     @property
     def codec(self) -> Codec:
@@ -54,25 +60,51 @@ class Model:
         """The causal graph, over dotted paths."""
         return user_graph(self.adapter)
 
-    @cached_property
-    def _answers(self) -> Answers:
-        return Answers(self.schema, self.adapter, Network(self.codec, self.params))
+    @property
+    def record_schema(self) -> pa.Schema:
+        """The schema of what the tree models: with a `panel`, of one subject."""
+        return self.schema if self.panel is None else self.panel.nested_schema(self.schema)
 
-    def sample(self, n: int, do: Do | None = None, given: Any = None, seed: int | None = None) -> pa.Table:
+    @cached_property
+    def _answers(self) -> Answers | PanelAnswers:
+        answers = Answers(self.record_schema, self.adapter, Network(self.codec, self.params))
+        return answers if self.panel is None else PanelAnswers(self.schema, self.panel, answers, self.history.records)
+
+    def sample(
+        self,
+        n: int | None = None,
+        do: Do | None = None,
+        given: Any = None,
+        seed: int | None = None,
+        *,
+        subjects: int | None = None,
+    ) -> pa.Table:
         """Draw `n` synthetic records.
 
         Args:
             do: interventions: for each path a value, None, a `Shift` or a `PerRecord`. It needs a graph.
             given: conditions, which move their causes too: for each path a value, None, a set, a `Range` or a
                 `PerRecord`; or a table with a row for each record. With `do`, they hold after the intervention.
+            subjects: for a model fitted with `subject=`, how many whole subjects to draw, in place of `n` rows.
         """
-        return self.sample_batches(n, do, given, seed).read_all()
+        return self.sample_batches(n, do, given, seed, subjects=subjects).read_all()
 
     def sample_batches(
-        self, n: int, do: Do | None = None, given: Any = None, seed: int | None = None, shard: tuple[int, int] = (0, 1)
+        self,
+        n: int | None = None,
+        do: Do | None = None,
+        given: Any = None,
+        seed: int | None = None,
+        shard: tuple[int, int] = (0, 1),
+        *,
+        subjects: int | None = None,
     ) -> pa.RecordBatchReader:
         """Stream `sample`. With `shard=(i, k)` and a seed, give the i-th of k parts, which share no draw and no key."""
-        return self._answers.sample(whole_number(n, "n"), do, given, seed, shard)
+        if subjects is None:
+            return self._answers.sample(whole_number(n, "n"), do, given, seed, shard)
+        if n is not None or not isinstance(self._answers, PanelAnswers):
+            raise NestcodecError("`subjects` takes the place of `n`, for a model fitted with subject= (--subject).")
+        return self._answers.sample_subjects(whole_number(subjects, "subjects"), do, given, seed, shard)
 
     def counterfactual(self, records: Any, do: Do, seed: int | None = None, draws: int = 1) -> pa.Table:
         """Give the same records, had `do` held: `draws` posterior draws of each, one after another.
@@ -125,10 +157,11 @@ class Model:
     def log_prob(self, records: Any, by_field: bool = False) -> Any:
         """Give each record's log-probability as a NumPy array, or with `by_field` a table of its terms.
 
-        Discrete values count by their mass, and continuous ones by their density in the data's units.
+        Discrete values count by their mass, and continuous ones by their density in the data's units. With a
+        `panel` each subject is scored, in the order in which they first appear, and the table starts with their keys.
         """
         table = self.log_prob_batches(records, by_field).read_all()
-        return table if by_field else table.column(0).to_numpy()
+        return table if by_field else table.columns[-1].to_numpy()
 
     def log_prob_batches(self, records: Any, by_field: bool = False) -> pa.RecordBatchReader:
         """Stream `log_prob`, as one column named `log_prob` or one for each field."""
@@ -136,14 +169,13 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write one file, which replaces any earlier one only when it is complete."""
-        write_model(Contents(self.schema, self.adapter, self.params, self.history, self.findings), path)
+        write_model(Contents(self.schema, self.adapter, self.params, self.history, self.findings, self.panel), path)
 
     def describe(self, findings: int = 5) -> str:
         """Give the training summary, the tree, and the strongest of the graph check's findings."""
         history = self.history
-        summary = (
-            f"Model of {history.records:,} records, trained for {history.epochs:.3g} epochs ({history.stopped_by})"
-        )
+        unit = "records" if self.panel is None else f"subjects in {self.panel.rows:,} rows"
+        summary = f"Model of {history.records:,} {unit}, trained for {history.epochs:.3g} epochs ({history.stopped_by})"
         return "\n".join([summary, repr(self.codec), *(f"Graph check: {found}" for found in self.findings[:findings])])
 
     def __repr__(self) -> str:

@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from nestcodec.errors import NestcodecError
 
 Path = tuple[str, ...]
+ROWS = "(rows)"  # the list that holds a subject's rows. Paths pass through it unsaid, and call the list itself `rows`
 
 
 def dotted(path: Iterable[str]) -> str:
     """Spell a path as users write it. A name that holds a dot or a bracket goes in backticks."""
-    return ".".join(f"`{name}`" if set(name) & set(".[") or not name else name for name in path)
+    names = list(path)
+    if names[:1] == [ROWS]:
+        names = names[1:] or ["rows"]
+    return ".".join(f"`{name}`" if set(name) & set(".[") or not name else name for name in names)
 
 
 def is_inside(part: Path, whole: Path) -> bool:

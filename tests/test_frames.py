@@ -198,3 +198,12 @@ def test_a_filtered_dataset_fits_and_is_scored(stored):
     expected = model.log_prob(chosen.to_table())
     for source in (chosen, chosen.scanner()):
         np.testing.assert_allclose(model.log_prob(source), expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_one_record_is_scored_with_the_models_maps():
+    rows = [
+        {"size": number % 7, "shared": {f"p{number}@mail.example": 1} if number % 2 else {}} for number in range(60)
+    ]
+    model = nc.fit(rows, seed=0)
+    np.testing.assert_allclose(model.log_prob(rows[:1]), model.log_prob(as_table(rows)[:1]), rtol=1e-5)

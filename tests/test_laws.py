@@ -45,6 +45,7 @@ def nested_causal_structs():
 CODECS = {
     "categorical": nc.CategoricalCodec(),
     "ordered": nc.CategoricalCodec(ordered=True, shares=np.array([0.1, 0.2, 0.3, 0.4]), draws_rare=True),
+    "stand-ins": nc.CategoricalCodec(shares=np.array([0.4, 0.5, 0.1]), draws_rare=True, stand_ins=3),
     "continuous": nc.NumericalCodec(),
     "bounded": nc.NumericalCodec(scale=BOUNDED),
     "whole": count(),

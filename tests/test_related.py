@@ -10,6 +10,7 @@ from nestcodec.cli import main
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import read, write
 from nestcodec.related import Child, nest, nesting, unnest
+from nestcodec.related.pruning import released_layout
 
 
 def test_three_levels_round_trip_with_fresh_keys():
@@ -114,6 +115,14 @@ def test_a_doubtful_place_is_refused(bank, under, message):
 def test_a_second_key_must_be_unique_too():
     with pytest.raises(NestcodecError, match=r"records\.code has duplicates"):
         nest({"id": [1, 2], "code": [7, 7]}, {"c": Child({"p": [7]}, "p", parent_key="code")}, key="id")
+
+
+def test_a_model_keeps_every_key_in_its_layout():
+    child = Child({"p": ["b"], "x": [5]}, "p", parent_key="code")
+    records = nest({"id": [1, 2], "code": ["a", "b"]}, {"c": child}, key="id")
+    tables = unnest(records.replace_schema_metadata(released_layout(records.schema)))
+    assert tables["records"].to_pydict() == {"id": [1, 2], "code": ["k1", "k2"]}
+    assert tables["c"].to_pydict() == {"p": ["k2"], "x": [5]}
 
 
 def test_a_layout_with_one_key_a_table_unnests():

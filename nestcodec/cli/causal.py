@@ -59,7 +59,7 @@ def counterfactual(
     model = nc.load(model_file)
     check_output(output, model_file, records, do_file, schema=model.schema)
     rows = do_file and records_for(model.schema, do_file, reading).to_table()
-    changes = assignments.per_record(rows) | assignments.interventions(do, model.schema)
+    changes = assignments.per_record(rows) | assignments.interventions(do, model.record_schema)
     dataset = records_for(model.schema, records, reading)
     write_with_progress(model.counterfactual_batches(dataset, changes, seed, draws), output, formula_guard)
 
@@ -95,7 +95,7 @@ def effect(
     """
     model = nc.load(model_file)
     group = records and records_for(model.schema, records, reading)
-    _show(model.effect(*_question(model.schema, outcome, do, versus), group, seed), as_json)
+    _show(model.effect(*_question(model.record_schema, outcome, do, versus), group, seed), as_json)
 
 
 @click.command()

@@ -35,6 +35,7 @@ def fit(
 
     \b
         nestcodec fit people.csv -o people.model
+        nestcodec fit invoices.csv --subject customer_id --order-by date --public country -o invoices.model
         nestcodec fit trial.csv --graph graph.dot --others causes -o trial.model
     """
     from nestcodec.files import refuse_overwriting_inputs, scan
@@ -66,6 +67,7 @@ def info(model_file: Path) -> None:
 @click.command()
 @options.model_argument
 @click.option("-n", "count", type=click.IntRange(min=0), help="How many records. By default, as many as in training.")
+@click.option("--subjects", type=click.IntRange(min=0), help="How many whole subjects, if fitted with --subject.")
 @options.output_option()
 @options.formula_guard_option
 @options.do_option()
@@ -78,6 +80,7 @@ def info(model_file: Path) -> None:
 def sample(
     model_file: Path,
     count: int | None,
+    subjects: int | None,
     output: Path,
     formula_guard: bool,
     do: tuple[str, ...],
@@ -103,16 +106,18 @@ def sample(
     model = nc.load(model_file)
     check_output(output, model_file, do_file, given_file, schema=model.schema)
     rows = [records_for(model.schema, path, reading).to_table() if path else None for path in (do_file, given_file)]
-    if count is None:
-        count = next((table.num_rows for table in rows if table is not None), model.history.records)
+    if count is None and subjects is None:
+        usual = next((table.num_rows for table in rows if table is not None), model.history.records)
+        count, subjects = (usual, None) if model.panel is None else (None, usual)
     reader = model.sample_batches(
         count,
-        assignments.per_record(rows[0]) | assignments.interventions(do, model.schema),
-        assignments.per_record(rows[1]) | assignments.conditions(given, model.schema),
+        assignments.per_record(rows[0]) | assignments.interventions(do, model.record_schema),
+        assignments.per_record(rows[1]) | assignments.conditions(given, model.record_schema),
         seed,
         (int(part) - 1, int(parts)),
+        subjects=subjects,
     )
-    write_with_progress(reader, output, formula_guard, count // int(parts))
+    write_with_progress(reader, output, formula_guard, count and count // int(parts))
 
 
 @click.command("log-prob")

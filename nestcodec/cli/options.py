@@ -75,7 +75,8 @@ def fitting_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def collect(others: tuple[str, ...], codec: tuple[str, ...], **given: Any) -> Any:
-        fitting = {name: given.pop(name) for name in ("graph", "drop", "decoder", "max_epochs", "max_seconds")}
+        names = ("graph", "drop", "subject", "order_by", "public", "decoder", "max_epochs", "max_seconds")
+        fitting = {name: given.pop(name) for name in names}
         by_path = len(others) > 1 or any("=" in text for text in others)
         fitting["others"] = dict(pair(text, "--others") for text in others) if by_path else next(iter(others), None)
         return command(fitting=fitting | {"codecs": dict(pair(text, "--codec") for text in codec)}, **given)
@@ -88,6 +89,11 @@ def fitting_options(command: Command) -> Command:
         ),
         click.option("--codec", multiple=True, metavar="FIELD=KIND", help="Model as number, category, text or key."),
         click.option("--drop", multiple=True, metavar="FIELD", help="Leave a field out."),
+        click.option("--subject", metavar="COLUMN", help="Whose each row is, where a person or case has several."),
+        click.option("--order-by", multiple=True, metavar="COLUMN", help="Sort a subject's rows. Repeat for ties."),
+        click.option(
+            "--public", multiple=True, metavar="FIELD", help="A field whose values are no secret, however rare."
+        ),
         click.option("--decoder", type=click.Choice(["edges", "pooled", "attention"]), help="The structs' network."),
         click.option("--max-epochs", type=positive, help="Train for no more epochs than this."),
         click.option("--max-seconds", type=positive, help="Train for about this long at most."),

@@ -37,6 +37,7 @@ class CategoricalCodec(LeafCodec):
         rules: whether `fit` may tie the field to a parent.
         shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
         draws_rare: whether sampling draws class 0, or shares its probability out among the others.
+        stand_ins: how many made-up values the host has for class 0. A draw of that class chooses one of them.
         match: a rule that ties the classes to a parent.
         padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
@@ -54,6 +55,7 @@ class CategoricalCodec(LeafCodec):
     note: str = ""
     vector_size: int | None = None
     least_share: float = 1e-7
+    stand_ins: int = 0
 
     @property
     def _shares(self) -> np.ndarray:
@@ -101,6 +103,7 @@ class CategoricalCodec(LeafCodec):
         count = len(self._shares)
         start = padded(np.log(np.maximum(self._shares, self.least_share)), self._classes, NEVER)
         fixed = {"start": start, "draws_rare": np.array(self.draws_rare or count == 1)}
+        fixed["stand_ins"] = np.array(max(self.stand_ins, 1), np.uint32)
         return {
             "table": self._table.init(rng),
             "head": self._head(socket.condition_size).init(rng),
@@ -108,7 +111,7 @@ class CategoricalCodec(LeafCodec):
         }
 
     def encode(self, params: Params, x: Code) -> tuple[Array, Tree]:
-        return self._table(params["table"], x.number), x.anchors
+        return self._table(params["table"], x.category), x.anchors
 
     def decode(self, params: Params, c: Array, h: Anchors) -> Classes:
         (total, flexible), (staying, _) = self._head(c.shape[1])(params["head"], c)
@@ -123,7 +126,7 @@ class CategoricalCodec(LeafCodec):
         return Classes(log_probs.T, roughness)
 
     def _is(self, x: Code) -> Array:
-        return jnp.arange(self._classes)[:, None] == x.number[None]
+        return jnp.arange(self._classes)[:, None] == x.category[None]
 
     def loss(self, params: Params, x: Code, d: Classes) -> Loss:
         return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), (d.roughness,))
@@ -133,21 +136,28 @@ class CategoricalCodec(LeafCodec):
         allowed = (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"] | rare_too
         return jnp.where(allowed, jnp.exp(d.log_probs.T), 0.0)
 
+    def _stand_in(self, params: Params, noise: Noise) -> Array:
+        return -(noise.fold(-2).bits() % params[FIXED]["stand_ins"]).astype(jnp.int32)
+
     def draw(self, params: Params, noise: Noise, d: Classes) -> Code:
-        return Code(pick(self._drawable(params, d, False), noise.uniform()))
+        number = pick(self._drawable(params, d, False), noise.uniform())
+        return Code(jnp.where(number == RARE, self._stand_in(params, noise), number))
 
     def carry(self, params: Params, noise: Noise, x: Code, factual: Classes, d: Classes) -> Code:
-        was_rare = (x.number == RARE)[None]
+        was_rare = (x.category == RARE)[None]
         then, now = self._drawable(params, factual, was_rare), self._drawable(params, d, was_rare)
         then /= then.sum(axis=0, keepdims=True)
         if self.ordered:
-            below = jnp.arange(self._classes)[:, None] < x.number[None]
+            below = jnp.arange(self._classes)[:, None] < x.category[None]
             quantile = jnp.sum(then * jnp.where(self._is(x), noise.uniform()[None], below.astype(then.dtype)), axis=0)
-            return Code(pick(now, quantile))
-        # Gumbel-max as a race: class k arrives at clock_k / p_k, and the factual class is known to have won.
-        winning_time, extra = -jnp.log(noise.uniform()), -jnp.log(noise.uniforms(self._classes))
-        clocks = winning_time[None] * then + jnp.where(self._is(x), 0.0, extra)
-        return Code(jnp.argmin(jnp.where(now > 0, clocks / now, jnp.inf), axis=0))
+            number = pick(now, quantile)
+        else:
+            # Gumbel-max as a race: class k arrives at clock_k / p_k, and the factual class is known to have won.
+            winning_time, extra = -jnp.log(noise.uniform()), -jnp.log(noise.uniforms(self._classes))
+            clocks = winning_time[None] * then + jnp.where(self._is(x), 0.0, extra)
+            number = jnp.argmin(jnp.where(now > 0, clocks / now, jnp.inf), axis=0)
+        rare = jnp.where(was_rare[0], x.number, self._stand_in(params, noise))
+        return Code(jnp.where(number == RARE, rare, number))
 
     # Classes take no shift and no range, but a plan that has those for other fields compiles them for all.
 

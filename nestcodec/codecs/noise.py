@@ -40,10 +40,13 @@ class Noise(NamedTuple):
         low = self.low ^ _scramble(self.high + salt)
         return Noise(self.high ^ _scramble(low + np.uint32(0x7F4A7C15)), low)
 
+    def bits(self) -> Array:
+        """Draw B unsigned 32-bit integers."""
+        return _scramble(self.low ^ _scramble(self.high))
+
     def uniform(self) -> Array:
         """Draw B numbers strictly between 0 and 1."""
-        bits = _scramble(self.low ^ _scramble(self.high))
-        return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+        return ((self.bits() >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
 
     def uniforms(self, count: int) -> Array:
         """Draw [count, B] independent numbers strictly between 0 and 1."""

@@ -81,10 +81,14 @@ class Number(NamedTuple):
 
 
 class Code(NamedTuple):
-    """A class number."""
+    """A class number. Zero is the rare class, and so is -k, which asks the host for that class's k-th stand-in."""
 
     number: Array
     anchors: Anchors = NO_ANCHORS
+
+    @property
+    def category(self) -> Array:
+        return jnp.maximum(self.number, 0)
 
 
 class Labelled(NamedTuple):
@@ -164,7 +168,7 @@ def layout(lists: Ragged) -> Layout:
 def anchors_in(x: Tree, known: Array) -> Tree:
     """Give the tree of the numbers and classes in `x`, outside its lists, as anchors for other values."""
     if is_scalar(x):
-        coarse = x.coarse if isinstance(x, Number) else x.number.astype(jnp.float32)
+        coarse = x.coarse if isinstance(x, Number) else x.category.astype(jnp.float32)
         fine = x.fine if isinstance(x, Number) else jnp.zeros_like(coarse)
         return Anchor(coarse, fine, jnp.broadcast_to(align(known, coarse), coarse.shape))
     if isinstance(x, Nullable):

@@ -14,7 +14,7 @@ import pyarrow as pa
 from nestcodec.evaluation import views
 from nestcodec.evaluation.independence import Conditioned, Variable, variable
 from nestcodec.evaluation.levels import Column, Level, read_levels, subsample
-from nestcodec.names import Path, is_inside
+from nestcodec.names import Path, dotted, is_inside
 
 Parents = Mapping[Path, Mapping[str, Collection[str]]]
 
@@ -174,7 +174,7 @@ class _Struct:
         for name, (outcome, candidate) in list(suspects.items())[:limit]:
             size, score = fit.confirm(outcome, features[candidate], self._rng)
             if size >= _WEAKEST:
-                first, second = (".".join((*claim.path, field)) for field in (name, claim.field))
+                first, second = (dotted((*claim.path, field)) for field in (name, claim.field))
                 findings.append(Finding(first, second, min(size, 1.0), _p_value(score)))
         return findings, tests
 

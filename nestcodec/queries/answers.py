@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arguments import fresh_seed, whole_number
+from nestcodec.arguments import fresh_seed, shard_of, whole_number
+from nestcodec.arrays import refuse_missing_columns
 from nestcodec.codecs.plan import Report
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
@@ -26,6 +27,7 @@ from nestcodec.queries.scoring import log_probs
 from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.schemas.adapter import Rendering
+from nestcodec.schemas.maps import regrouped
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
@@ -62,9 +64,8 @@ class Answers:
         return demands
 
     def _dataset(self, records: Any) -> ds.Dataset:
-        dataset = as_dataset(records)
-        if missing := [name for name in self.schema.names if name not in dataset.schema.names]:
-            raise NestcodecError(f"The records lack {', '.join(map(repr, missing))}. Give every field of the model.")
+        dataset = regrouped(as_dataset(records, like=self.schema), self.schema)
+        refuse_missing_columns(self.schema.names, dataset.schema.names)
         return dataset
 
     def _parts(self, dataset: ds.Dataset) -> Iterator[tuple[int, pa.Array]]:
@@ -75,19 +76,22 @@ class Answers:
             first += table.num_rows
 
     def sample(self, n: int, do: Any, given: Any, seed: int | None, shard: tuple[int, int]) -> pa.RecordBatchReader:
-        index, shards = whole_number(shard[0], "shard"), whole_number(shard[1], "shards", least=1)
-        if index >= shards or (shards > 1 and seed is None):
-            raise NestcodecError("A shard is (i, k) with i from 0 to k - 1, and all k need the same seed. Give one.")
+        index, shards = shard_of(shard, seed)
+        numbers = range(n * index // shards, n * (index + 1) // shards)
+        return self.draw(numbers, n, do, given, Rendering(fresh_seed(seed), index, shards))
+
+    def draw(self, numbers: range, n: int, do: Any, given: Any, rendering: Rendering) -> pa.RecordBatchReader:
+        """Draw the records with these numbers. `n` is how many values a `PerRecord` must have."""
         demands = self._interventions(do, n)
         conditions = read_given(given, self._type, n, demands)
-        drawer = self._drawer(fresh_seed(seed), [*demands, *conditions])
-        jobs = numbered(n * index // shards, n * (index + 1) // shards)
+        drawer = self._drawer(rendering.seed, [*demands, *conditions])
+        jobs = numbered(numbers.start, numbers.stop)
         if not (exact := is_exact(self.root, drawer.demands)):
             jobs = conditioned(replace(drawer, skipped=needless(self.root, drawer.demands)), jobs)
 
         def parts() -> Iterator[pa.Array]:
-            done = n * index // shards
-            for records, report in drawer.records(jobs, Rendering(drawer.seed, index, shards)):
+            done = numbers.start
+            for records, report in drawer.records(jobs, rendering):
                 if exact and not (possible := report.credence > IMPOSSIBLE).all():
                     raise refusal(conditions, done + int(possible.argmin()), possible=False)
                 done += len(records)

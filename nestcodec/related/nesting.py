@@ -152,7 +152,7 @@ def _nest(
         )
         if targets[child_name] != key:
             layout["children"][child_name]["parent_key"] = targets[child_name]
-        records = records.append_column(child_name, _lists(items, np.bincount(owners, minlength=len(table))))
+        records = records.append_column(child_name, as_lists(items, np.bincount(owners, minlength=len(table))))
     return records, layout
 
 
@@ -161,27 +161,27 @@ def _sorted_by_owner(
 ) -> tuple[pa.Table, np.ndarray]:
     """Sort the rows by parent and then by `order_by`, leaving out those with no parent."""
     columns = [order_by] if isinstance(order_by, str) else order_by or ()
-    criteria = [owners, *(_order(rows, name, column) for column in columns)]
+    criteria = [owners, *(sort_key(rows, name, column) for column in columns)]
     labels = [str(position) for position in range(len(criteria))]
     order = pc.sort_indices(pa.table(criteria, labels), [(label, "ascending") for label in labels])
     order = order[: len(owners) - owners.null_count]
-    return _taken(rows, order), owners.take(order).to_numpy()
+    return taken(rows, order), owners.take(order).to_numpy()
 
 
-def _taken(rows: pa.Table, order: pa.Array) -> pa.Table:
+def taken(rows: pa.Table, order: pa.Array) -> pa.Table:
     """Reorder rows into one chunk. Columns keep their types, except that over 2 GB of text takes the large variant."""
     large = cast(rows, schema_with_leaves(rows.schema, large_text)).take(order)
     fields = [large.field(f.name) if large[f.name].nbytes > _MOST_BYTES else f for f in rows.schema]
-    return cast(large, pa.schema(fields))
+    return cast(large, pa.schema(fields)).replace_schema_metadata(rows.schema.metadata)
 
 
-def _order(rows: pa.Table, name: str, column: str) -> pa.Array:
+def sort_key(rows: pa.Table, name: str, column: str) -> pa.Array:
     values = _column(rows, name, column)
     ranked = getattr(rows[column].type, "ordered", False)  # ordered categories sort by rank, not by spelling
     return rows[column].cast(large_text(rows[column].type)).combine_chunks().indices if ranked else values
 
 
-def _lists(items: pa.Table, lengths: np.ndarray) -> pa.Array:
+def as_lists(items: pa.Table, lengths: np.ndarray) -> pa.Array:
     kind = pa.struct(items.schema)
     columns = [column.combine_chunks() for column in items.columns]
     structs = pa.StructArray.from_buffers(kind, int(lengths.sum()), [None], children=columns)

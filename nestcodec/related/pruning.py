@@ -19,13 +19,14 @@ def released_layout(schema: pa.Schema) -> dict[bytes, bytes]:
 
 
 def _pruned(layout: Layout, record: pa.StructType) -> Layout:
-    keys = [layout["key"], layout["foreign_key"]]
+    keys = [layout["key"], layout["foreign_key"], *(child.get("parent_key") for child in layout["children"].values())]
     key_fields = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(layout["key_types"])))
     key_types = released_schema(pa.schema([field for field in key_fields if field.name in keys]), {})
     return {
         "name": layout["name"],
         "key": layout["key"],
         "foreign_key": layout["foreign_key"],
+        **({"parent_key": layout["parent_key"]} if "parent_key" in layout else {}),
         "columns": [name for name in layout["columns"] if name in (*keys, *record.names)],
         "key_types": key_types.serialize().to_pybytes().hex(),
         "children": {

@@ -39,16 +39,27 @@ Others = str | Mapping[Any, str] | None
 Overrides = Mapping[Any, Codec | str] | None
 
 
-def draft(schema: pa.Schema, graph: Any, others: Others, codecs: Overrides, decoder: DecoderName | None) -> Codec:
-    """Build the tree. Fields that the graph leaves out are judged later, since they may be keys or free text."""
+def draft(
+    schema: pa.Schema,
+    graph: Any,
+    others: Others,
+    codecs: Overrides,
+    decoder: DecoderName | None,
+    causes: Iterable[Path] = (),
+) -> Codec:
+    """Build the tree. Fields that the graph leaves out are judged later, since they may be keys or free text.
+
+    `causes` are causes of their siblings, unless the graph or their own entry in `others` says otherwise.
+    """
     check_limits(schema)
     root = record_type(schema)
     if graph is None and others is not None:
         raise NestcodecError("`others` places the fields that a graph leaves out, but there is no graph. Pass one.")
-    roles = others if isinstance(others, Mapping) else {}
+    by_path = others.items() if isinstance(others, Mapping) else ()
+    roles: dict[Path, Any] = {find_field(path, root, "`others`"): role for path, role in by_path}
     builder = _Builder(
         {} if graph is None else _split_graph(graph, root),
-        {find_field(path, root, "`others`"): role for path, role in roles.items()} or {(): others},
+        {**dict.fromkeys(causes, "causes"), **(roles or {(): others})},
         {find_field(path, root, "`codecs`"): _named(codec, path) for path, codec in (codecs or {}).items()},
         decoder,
     )

@@ -12,21 +12,25 @@ from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs_causal import CausalStructCodec
 from nestcodec.codecs_causal.struct import refuse_unplaced
 from nestcodec.counting import MIN_RECORDS
-from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.names import Path, dotted
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.alike import made_alike
 from nestcodec.schemas.build import causal_structs, unplaced
 from nestcodec.schemas.column import Column
-from nestcodec.schemas.infer_leaves import fit_leaf, fit_lengths, is_free_text
+from nestcodec.schemas.infer_categories import is_made_up
+from nestcodec.schemas.infer_leaves import fit_leaf, fit_lengths
 from nestcodec.schemas.labelled import TextAdapter
-from nestcodec.schemas.leaves import ConstantAdapter
+from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter
 from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter, bare, in_place_of_bare, too_long
+from nestcodec.schemas.people import Declared, Key, Survey, followed_key, survey
 from nestcodec.schemas.relations import Leaf, find_links
 from nestcodec.schemas.types import Dictionaries, item_field
 
 
-def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries) -> StructAdapter:
+def infer(
+    codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries, declared: Declared | None = None
+) -> StructAdapter:
     """Give the adapter tree, whose `codec` is the fitted one. `dictionaries` orders the labels of some fields."""
     if not isinstance(codec, FieldsCodec):
         raise NestcodecError(f"A table's codec is a StructCodec or a CausalStructCodec, not {type(codec).__name__}.")
@@ -35,19 +39,40 @@ def infer(codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dict
         for path, struct in causal_structs(codec).items()
         for cause, effect in struct.graph.edges
     ]
-    inference = _Inference(dictionaries, {cause for cause, _ in edges}, {effect for _, effect in edges})
-    root = inference.struct(codec, Column((), pa.field("", pa.struct(schema)), records, np.arange(len(records))))
+    declared = declared or Declared.of(codec, frozenset(), None)
+    inference = _Inference(dictionaries, declared, {cause for cause, _ in edges}, {effect for _, effect in edges})
+    found = survey(records, (), declared)
+    owner = np.arange(len(records)) if found.people is None else found.people.groups
+    root = inference.struct(codec, _surveyed(Column((), pa.field("", pa.struct(schema)), records, owner), found))
     refuse_unplaced([path for path, _ in unplaced(root.codec)])
+    if declared.subject is None and found.people is not None and found.people.distinct < 0.9 * len(records):
+        _warn_of_repeated_rows(found.people, root)
     return root
 
 
+def _surveyed(column: Column, found: Survey) -> Column:
+    return column._replace(keys=(*column.keys, *found.repeated), identifiers=found.identifiers)
+
+
+def _warn_of_repeated_rows(people: Key, root: Adapter) -> None:
+    key = dotted(people.path)
+    made_up = ", ".join(repr(dotted(a.path)) for a in root.walk() if isinstance(a, CategoryAdapter) and is_made_up(a))
+    together = f"pass subject={key!r} (--subject)" if len(people.path) == 1 else "nest them"
+    warn(
+        f"The data has several rows for each {key!r}, so values are counted by that key, and samples treat the rows as "
+        f"unrelated. To keep each one's rows together, {together}."
+        + (f" Mostly made up: {made_up}. If one is no secret, name it in public= (--public)." if made_up else "")
+    )
+
+
 def _needs_no_place(adapter: Adapter) -> bool:
-    return isinstance(bare(adapter), ConstantAdapter) or is_free_text(bare(adapter))
+    return isinstance(bare(adapter), ConstantAdapter) or is_made_up(bare(adapter))
 
 
 @dataclass(frozen=True)
 class _Inference:
     dictionaries: Dictionaries
+    declared: Declared
     causes: set[Path]
     effects: set[Path]
 
@@ -57,7 +82,7 @@ class _Inference:
             codec = codec.inner
         present = column.where(valid_rows(column.values)) if column.values.null_count else column
         share = len(present.values) / max(len(column.values), 1)
-        if column.declared.nullable and present.records < MIN_RECORDS:
+        if column.declared.nullable and present.records < column.least_holders:
             note = f"null; fewer than {MIN_RECORDS} records hold a value" if present.records else "null"
             return ConstantAdapter(column.path, ConstantCodec(note=note), column.values.type)
         if isinstance(codec, ListCodec):
@@ -79,9 +104,17 @@ class _Inference:
         sequence = np.repeat(np.arange(len(lengths)), lengths)
         declared = item_field(stored(column.declared.type))
         items = column._replace(declared=declared, values=values, owner=column.owner[sequence], sequence=sequence)
-        item = self.field(codec.item, items._replace(leads=False))
+        items = items._replace(leads=False, keys=tuple(groups[sequence] for groups in column.keys))
+        item = self.field(codec.item, _surveyed(items, survey(values, column.path, self.declared, in_list=True)))
         codec = fit_lengths(replace(codec, item=item.codec), column, lengths, column.owner, occupancy)
         return ListAdapter(column.path, codec, item)
+
+    def _counted(self, column: Column) -> Column:
+        """What follows from a key is held by its keys, however many rows each has."""
+        if self.declared.is_public(column.path):
+            return column._replace(public=True, owner=np.arange(len(column.values)))
+        groups = followed_key(column.values, column.keys)
+        return column if groups is None else column._replace(owner=groups, follows_key=True)
 
     def _columns(self, codec: FieldsCodec, column: Column) -> dict[str, Column]:
         if not pa.types.is_struct(column.values.type):
@@ -91,9 +124,8 @@ class _Inference:
             path = (*column.path, field.name)
             is_cause = path in self.causes
             in_graph = is_cause or path in self.effects
-            columns[field.name] = Column(
-                path, field, values, column.owner, column.sequence, not columns, in_graph, is_cause
-            )
+            part = column._replace(path=path, declared=field, values=values)
+            columns[field.name] = self._counted(part._replace(leads=not columns, in_graph=in_graph, is_cause=is_cause))
         for name in codec.fields.keys() - columns.keys():
             spelled = dotted((*column.path, name))
             raise NestcodecError(f"The codec has a field {spelled!r} that the data lacks. {suggestion(name, columns)}")

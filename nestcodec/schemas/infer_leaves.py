@@ -9,43 +9,38 @@ import pyarrow.compute as pc
 
 from nestcodec.arrays import is_quantity, is_text, stored
 from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec, ListCodec, NumericalCodec, text_codec
+from nestcodec.codecs.numerical import ATOMS
 from nestcodec.codecs.scale import Scale
-from nestcodec.counting import MIN_RECORDS, holders
+from nestcodec.counting import MIN_RECORDS
+from nestcodec.identifiers import can_be_key, name_words
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.characters import to_points
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.grid import Grid, infer_grid, limits, raw
-from nestcodec.schemas.keys import infer_key_format, looks_like_key
+from nestcodec.schemas.infer_categories import MOST_CATEGORIES, NEARLY_ALL, fit_category, frequent_values, uniform
+from nestcodec.schemas.keys import looks_like_key
 from nestcodec.schemas.labelled import SPECIAL_FLOATS, SPECIAL_NOTE, SpecialFloatAdapter, TextAdapter
-from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
-from nestcodec.schemas.marginals import infer_scale, infer_survival
+from nestcodec.schemas.leaves import ConstantAdapter, NumberAdapter, OwnCodecAdapter
+from nestcodec.schemas.marginals import MOST_ATOMS, infer_scale, infer_survival
 from nestcodec.schemas.nested import ListAdapter, too_long
+from nestcodec.schemas.stand_ins import key_format
 from nestcodec.schemas.types import Dictionaries
+from nestcodec.vocabulary import KEY_ENDINGS
 
-MOST_CATEGORIES = 4095
 EVIDENCE = 20  # coincidences that a rule must rule out before it is believed
-_MOST_LEFT_OUT = 0.05  # the share of rare values from which they are spelled out
 _CHARACTERS_A_PASS = 40_000
 
 
 def fit_leaf(codec: Codec, column: Column, dictionaries: Dictionaries) -> Adapter:
-    kind, values = column.values.type, column.values
-    provisional = getattr(codec, "provisional", False)
-    is_dictionary = pa.types.is_dictionary(stored(column.declared.type))
-    if provisional and not (column.in_graph or is_dictionary) and looks_like_key(values, column.path[-1], column.leads):
+    kind, provisional = column.values.type, getattr(codec, "provisional", False)
+    if provisional and _is_unique_key(column):
         codec = ConstantCodec(key=True)
+    elif isinstance(codec, NumericalCodec) and _is_code(column, provisional):
+        codec = CategoricalCodec()
     if isinstance(codec, ConstantCodec):
         return _fit_constant(codec, column)
     if isinstance(codec, CategoricalCodec) and not pa.types.is_nested(kind):
-        category = _fit_category(codec, column, dictionaries)
-        if not (provisional and _too_much_is_rare(category, column)):
-            if not len(category.labels) and pa.types.is_boolean(kind):
-                return _uniform(category, pa.array([False, True]))
-            if not len(category.labels):
-                raise column.error(
-                    f"no value is held by {MIN_RECORDS} records, so it has no categories. Drop it, or model it as "
-                    "'text' or a 'number'."
-                )
+        if (category := fit_category(codec, column, dictionaries)) is not None:
             return category
         codec = text_codec() if is_text(kind) else NumericalCodec()
     if isinstance(codec, EitherCodec) and is_text(kind):
@@ -59,61 +54,50 @@ def fit_leaf(codec: Codec, column: Column, dictionaries: Dictionaries) -> Adapte
     return OwnCodecAdapter(column.path, codec, kind)
 
 
+def _is_unique_key(column: Column) -> bool:
+    values = column.values
+    if column.in_graph or pa.types.is_dictionary(stored(column.declared.type)):
+        return False
+    if column.public and is_text(values.type):
+        return False
+    if column.identifier == "key" or (column.identifier and not is_text(values.type)):
+        return pc.count_distinct(values).as_py() >= NEARLY_ALL * len(values)
+    return not column.identifier and looks_like_key(values, column.path[-1], column.leads)
+
+
+def _is_code(column: Column, provisional: bool) -> bool:
+    """Say whether numbers are labels: they identify, or are the public key of something."""
+    if column.public:
+        return provisional and name_words(column.path[-1])[-1] in KEY_ENDINGS and _repeats(column, MOST_CATEGORIES)
+    return column.identifier is not None
+
+
+def _repeats(column: Column, most: int) -> bool:
+    distinct = pc.count_distinct(column.values).as_py()
+    return distinct <= most and distinct <= max(len(column.values) / 2, ATOMS)
+
+
 def _fit_constant(codec: ConstantCodec, column: Column) -> ConstantAdapter:
     kind = column.values.type
     if not codec.key:
         return ConstantAdapter(column.path, codec, kind)
-    if not (is_text(kind) or pa.types.is_integer(kind)):
+    if not can_be_key(column.values):
         raise column.error(f"a key is an integer, a string or bytes, not {column.declared.type}. Choose another codec.")
-    keys = infer_key_format(column.values, column.owner, pa.types.is_fixed_size_binary(stored(column.declared.type)))
+    keys = key_format(column.values, column.owner, column.has_fixed_length)
     return ConstantAdapter(column.path, replace(codec, note="fresh unique values"), kind, keys)
 
 
-def _fit_category(codec: CategoricalCodec, column: Column, dictionaries: Dictionaries) -> CategoryAdapter:
-    encoded = column.values.dictionary_encode()
-    distinct, which = encoded.dictionary, encoded.indices.to_numpy()
-    held = holders(which, column.owner, len(distinct))
-    frequent = np.argsort(-held, kind="stable")[:MOST_CATEGORIES]
-    frequent = frequent[held[frequent] >= MIN_RECORDS]
-    labels = distinct.take(frequent)
-    # Labels are sorted, since the order in which they first appear would say something of the first records.
-    order = pc.sort_indices(pc.index_in(labels, dictionaries[column.path]) if column.path in dictionaries else labels)
-    counts = np.bincount(which, minlength=len(distinct))[frequent][order.to_numpy()]
-    shares = np.append(len(which) - counts.sum(), counts) / max(len(which), 1)
-    ordered = getattr(stored(column.declared.type), "ordered", False) if codec.ordered is None else codec.ordered
-    note = f"{len(labels):,} {'ordered ' * ordered}value{'s' * (len(labels) != 1)}"
-    note += f", {100 * shares[0]:.2g}% rare and left out" if shares[0] and not codec.draws_rare else ""
-    fitted = CategoricalCodec(ordered, codec.rules, shares, codec.draws_rare, note=note)
-    return CategoryAdapter(column.path, fitted, column.values.type, labels.take(order))
-
-
-def _uniform(category: CategoryAdapter, labels: pa.Array) -> CategoryAdapter:
-    """Give labels that owe nothing to the data."""
-    shares = np.append(0, np.full(len(labels), 1 / len(labels)))
-    return replace(category, labels=labels, codec=CategoricalCodec(shares=shares, note="too few records to learn from"))
-
-
-def _too_much_is_rare(category: CategoryAdapter, column: Column) -> bool:
-    declared, rare = stored(column.declared.type), category.codec.rare_share
-    if not len(category.labels):
-        return True
-    if pa.types.is_dictionary(declared) and (declared.ordered or declared.index_type.bit_width < 32):
-        return False  # new values would have no place in the order, or would overflow the index
-    kinds_of_rare = pc.count_distinct(column.values).as_py() - len(category.labels)
-    return rare > 0.5 or (rare > _MOST_LEFT_OUT and kinds_of_rare >= 50)
-
-
 def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) -> TextAdapter:
-    frequent = _fit_category(replace(codec.labels, draws_rare=True), column, dictionaries)
+    frequent = frequent_values(replace(codec.labels, draws_rare=True), column, dictionaries)
     rare = column.where(frequent.encode(column.values).number == 0)
     lengths, points = to_points(rare.values)
     spelling = codec.other if isinstance(codec.other, ListCodec) else ListCodec(CategoricalCodec())
     if lengths.max(initial=0) > spelling.cap:
         raise too_long(column.path, lengths.max(), spelling.cap)
     letters = Column(column.path, pa.field("", pa.uint32()), pa.array(points), np.repeat(rare.owner, lengths))
-    alphabet = _fit_category(CategoricalCodec(), letters, {})
+    alphabet = frequent_values(CategoricalCodec(), letters, {})
     if not len(alphabet.labels):  # too few records to take even their letters from
-        alphabet = _uniform(alphabet, pa.array(list(string.ascii_lowercase.encode()), pa.uint32()))
+        alphabet = uniform(alphabet, pa.array(list(string.ascii_lowercase.encode()), pa.uint32()))
     spelling = fit_lengths(
         replace(spelling, item=alphabet.codec), column, lengths, rare.owner, frequent.codec.rare_share
     )
@@ -123,10 +107,6 @@ def _fit_text(codec: EitherCodec, column: Column, dictionaries: Dictionaries) ->
     declared = stored(column.declared.type)
     variety = 2 ** (declared.index_type.bit_width - 2) if pa.types.is_dictionary(declared) else 2**62
     return TextAdapter(column.path, fitted, frequent, ListAdapter(column.path, spelling, alphabet), share, variety)
-
-
-def is_free_text(adapter: Adapter) -> bool:
-    return isinstance(adapter, TextAdapter) and adapter.codec.labels.rare_share > 0.5
 
 
 def fit_lengths(
@@ -179,7 +159,9 @@ def fit_number(
         raise column.error(f"{kind} lies on a grid, so it cannot have whole=False. Cast it to a float first.")
     grid = grid or infer_grid(column.values, column.owner, continuous=codec.whole is False)
     numbers = grid.numbers(column.values)
-    scale = infer_scale(numbers, column.owner, grid.whole, _landmarks(grid, kind), every_atom)
+    # Released numbers that seldom repeat are still a smooth distribution.
+    least = 1 if column.public and _repeats(column, MOST_ATOMS) else MIN_RECORDS
+    scale = infer_scale(numbers, column.owner, grid.whole, _landmarks(grid, kind), every_atom, least)
     scale = _stated_bounds(scale, codec, grid, column, numbers)
     fitted = NumericalCodec(
         codec.low,

@@ -22,6 +22,7 @@ from nestcodec.names import dotted
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
 from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.keys import KeyFormat
+from nestcodec.schemas.stand_ins import StandIns, field_seed, stand_in_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,12 @@ class LeafAdapter(Adapter):
 
     @abstractmethod
     def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array: ...
+
+    def made_up(self, source: StandIns, numbers: np.ndarray, seed: int) -> pa.Array:
+        try:
+            return stand_in_values(source, numbers, self.type, seed)
+        except OverflowError as error:
+            raise self.error(f"{error}. Sample fewer records, or give the field a wider type.") from None
 
     def check(self, values: pa.Array, action: Action) -> None:
         """Refuse or warn of values that a user sets or gives."""
@@ -156,30 +163,36 @@ class NumberAdapter(LeafAdapter):
 
 @dataclass(frozen=True, eq=False)
 class CategoryAdapter(LeafAdapter):
-    """Class k is `labels[k - 1]`."""
+    """Class k is `labels[k - 1]`. The rare class, if it is drawn, shows as one of the `stand_ins`."""
 
     codec: CategoricalCodec
     labels: pa.Array
+    stand_ins: StandIns | None = None
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Code:
         return Code(pc.index_in(array, self.labels).fill_null(RARE - 1).to_numpy() + np.int32(1))
 
     def to_arrow(self, value: Code, rendering: Rendering) -> pa.Array:
-        return self.labels.take(np.maximum(value.number - 1, 0))
+        if self.stand_ins is None:
+            return self.labels.take(np.maximum(value.number - 1, 0))
+        rare, rows = np.flatnonzero(value.number <= RARE), value.number - 1
+        rows[rare] = len(self.labels) + np.arange(len(rare))
+        stand_ins = self.made_up(self.stand_ins, -value.number[rare], field_seed(self.path))
+        return pa.concat_arrays([self.labels, stand_ins]).take(rows)
 
     def orders(self, wishes: Sequence[Wish], rows: int, ordering: Ordering) -> Tree:
         order = super().orders(wishes, rows, replace(ordering, checks=False) if ordering.takes_rare else ordering)
-        if not self.codec.rare_share:  # a class that training never held says nothing of its causes
+        if not self.codec.draws_rare:  # a class that training hardly held says nothing of its causes
             order.action[(order.action == Action.GIVEN) & (order.options.number[:, 0] == RARE)] = Action.SET
         return order
 
     def check(self, values: pa.Array, action: Action | None) -> None:
         if (rare := self.encode(values).number == RARE).any():
             value = values[int(rare.argmax())].as_py()
-            known = self.labels.to_pylist()
+            known, release = self.labels.to_pylist(), "If its values are no secret, fit with public= (--public)."
             remedy = suggestion(str(value), map(str, known)) if is_text(self.type) else f"Choose from {known[:12]}."
             raise self.error(
-                f"{value!r} is not a category that {MIN_RECORDS} training records hold. {remedy if known else ''}"
+                f"{value!r} is not a category that {MIN_RECORDS} training records hold. {remedy if known else release}"
             )
 
 
@@ -195,10 +208,7 @@ class ConstantAdapter(LeafAdapter):
 
     def to_arrow(self, value: Tree, rendering: Rendering) -> pa.Array:
         if self.keys is not None:
-            try:
-                return self.keys.values(rendering.serials(self.path, len(value)), rendering.seed, self.type)
-            except OverflowError as error:
-                raise self.error(f"{error}. Sample fewer records, or give the field a wider type.") from None
+            return self.made_up(self.keys, rendering.serials(self.path, len(value)), rendering.seed)
         return make_struct(self.type, [], len(value)) if self.type == pa.struct([]) else pa.nulls(len(value), self.type)
 
     def without_nulls(self, wishes: Sequence[Wish], ordering: Ordering) -> list[Wish]:

@@ -24,18 +24,20 @@ def infer_scale(
     whole: bool,
     landmarks: Sequence[float] = (0.0,),
     every_atom: bool = False,
+    least_holders: int = MIN_RECORDS,
 ) -> Scale:
-    """Describe `values`, which belong to the sorted record numbers `owner`.
+    """Describe `values`, which belong to the people numbered `owner`.
 
     Args:
         landmarks: numbers that are bounds if no value passes them. All but the first must also be approached.
         every_atom: whether every frequent value gets a probability of its own.
+        least_holders: how many must hold a value for it to be frequent.
     """
     if len(np.unique(owner)) < MIN_RECORDS:
         start = landmarks[0] - whole / 2
         return Scale(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks[0])
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    frequent = holders(which, owner, len(distinct)) >= MIN_RECORDS
+    frequent = holders(which, owner, len(distinct)) >= least_holders
     is_atom = _choose_atoms(distinct, counts, frequent, whole, every_atom)
     rest = ~is_atom[which]
     if len(np.unique(owner[rest])) < 2 * MIN_RECORDS:

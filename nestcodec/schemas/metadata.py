@@ -32,8 +32,10 @@ def released_labels(root: Adapter) -> dict[Path, pa.Array]:
     """Give every value that can be drawn, for each field that has a closed set of them."""
     labels = {}
     for adapter in root.walk():
-        if isinstance(adapter, CategoryAdapter):
+        if isinstance(adapter, CategoryAdapter) and adapter.stand_ins is None:
             labels[adapter.path] = adapter.labels
+        elif isinstance(adapter, CategoryAdapter) and isinstance(adapter.stand_ins, pa.Array):
+            labels[adapter.path] = pa.concat_arrays([adapter.labels, adapter.stand_ins])
         elif isinstance(adapter, ConstantAdapter) and adapter.keys is None:
             for path, kind in [(adapter.path, adapter.type), *field_paths(adapter.type, adapter.path)]:
                 labels[path] = pa.nulls(0, innermost(kind))

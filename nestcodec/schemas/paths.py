@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nestcodec.arrays import is_list
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.names import Path, dotted, field_error
+from nestcodec.names import ROWS, Path, dotted, field_error
 from nestcodec.schemas.types import field_paths
 
 
@@ -52,9 +52,13 @@ def _readings(text: str, here: Target) -> Iterator[Target]:
         yield from _readings(text[position.end() :], Target((*here.steps, span), here.type.value_type))
     elif text[0] == "." and pa.types.is_struct((here := here.items()).type):
         for field in here.type:
-            for spelling in (field.name, f"`{field.name}`"):
+            inside, spellings = Target((*here.steps, field.name), field.type), [field.name, f"`{field.name}`"]
+            if inside.steps == (ROWS,) and is_list(field.type):
+                yield from _readings(text, inside)
+                spellings += ["rows"] * ("rows" not in [*here.type.names, *field.type.value_type.names])
+            for spelling in spellings:
                 if text.startswith(spelling, 1):
-                    yield from _readings(text[1 + len(spelling) :], Target((*here.steps, field.name), field.type))
+                    yield from _readings(text[1 + len(spelling) :], inside)
 
 
 def find(path: Any, root: pa.DataType, role: str) -> Target:

@@ -162,7 +162,10 @@ def _determined(child: Leaf, parent: Leaf) -> Adapter | None:
     lookup = _lookup(
         distinct[sound], np.searchsorted(known, table[sound]), not isinstance(parent.adapter, NumberAdapter)
     )
-    own = np.where(np.isnan(classes), ANY, np.arange(len(classes)))
+    own = np.arange(len(classes))
+    is_rare = np.isnan(child.levels) & valid_rows(child.column.values)
+    if np.isin(parent.levels[is_rare], distinct[sound]).any():  # or else no stand-in goes with a parent in the table
+        own = np.where(np.isnan(classes), ANY, own)
     return _matched(adapter, Match(*lookup, own), f"determined by {parent.name}")
 
 

@@ -19,6 +19,7 @@ from nestcodec.schemas.types import record_type
 from nestcodec.storage import container, format1, weights
 from nestcodec.storage.description import describe
 from nestcodec.storage.restoration import Place, restore
+from nestcodec.subjects.panel import Panel
 
 FORMAT_VERSION = 2
 
@@ -29,6 +30,7 @@ class Contents(NamedTuple):
     params: Params
     history: History
     findings: Sequence[Finding]
+    panel: Panel | None
 
 
 def write_model(model: Contents, path: PathLike) -> None:
@@ -37,10 +39,15 @@ def write_model(model: Contents, path: PathLike) -> None:
         "record": describe(model.adapter),
         "history": dataclasses.asdict(model.history),
         "findings": list(map(dataclasses.asdict, model.findings)),
+        "panel": model.panel and dataclasses.asdict(model.panel),
     }
     document = container.Document(description, weights.export(model.adapter.codec, model.params))
     with replacing(path) as temporary:
         temporary.write_bytes(container.pack(document, FORMAT_VERSION))
+
+
+def _panel(node: container.Json) -> Panel | None:
+    return node and Panel(node["subject"], tuple(node["order_by"]), tuple(node["constants"]), node["rows"])
 
 
 def read_model(path: PathLike, codecs: Iterable[type]) -> Contents:
@@ -56,10 +63,11 @@ def read_model(path: PathLike, codecs: Iterable[type]) -> Contents:
                 )
             tensors = {key: file.get_tensor(key) for key in names}
         description, saved = format1.migrate(header, tensors, classes) if version == 1 else container.unpack(tensors)
-        schema = description["schema"]
-        root = restore(description["record"], Place((), record_type(schema), classes))
+        schema, panel = description["schema"], _panel(description["panel"])
+        nested = schema if panel is None else panel.nested_schema(schema)
+        root = restore(description["record"], Place((), record_type(nested), classes))
         history, findings = History(**description["history"]), [Finding(**found) for found in description["findings"]]
-        return Contents(schema, root, weights.assemble(root.codec, saved), history, findings)
+        return Contents(schema, root, weights.assemble(root.codec, saved), history, findings, panel)
     except NestcodecError:
         raise
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:

@@ -13,6 +13,7 @@ from nestcodec.schemas.keys import KeyFormat
 from nestcodec.schemas.labelled import SpecialFloatAdapter, TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
 from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter
+from nestcodec.schemas.stand_ins import StandIns, Templates
 from nestcodec.storage.container import Json
 from nestcodec.storage.own import describe_setting
 
@@ -58,6 +59,12 @@ def _key_format(keys: KeyFormat) -> Json:
     }
 
 
+def _stand_ins(source: StandIns) -> Json:
+    if isinstance(source, KeyFormat):
+        return {"keys": _key_format(source)}
+    return {"templates": source.texts} if isinstance(source, Templates) else {"values": source}
+
+
 @describe.register
 def _number(adapter: NumberAdapter) -> Json:
     codec, grid = adapter.codec, adapter.grid
@@ -93,6 +100,7 @@ def _category(adapter: CategoryAdapter) -> Json:
         shares=codec.shares,
         least_share=codec.least_share,
         draws_rare=codec.draws_rare,
+        stand_ins=None if adapter.stand_ins is None else {"count": codec.stand_ins, **_stand_ins(adapter.stand_ins)},
         ordered=bool(codec.ordered),
         takes_rules=codec.rules,
         dependency=_dependency(codec.match),

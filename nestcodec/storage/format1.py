@@ -37,7 +37,7 @@ def migrate(header: Mapping[str, str], tensors: Mapping[str, np.ndarray], classe
     record, _ = migration.field(root, "")
     arrays = {name.removeprefix("weights/"): tensor for name, tensor in tensors.items()}
     codec = restore(record, Place((), record_type(schema), classes)).codec
-    description = {"schema": schema, "record": record, "history": _fields(history)}
+    description = {"schema": schema, "record": record, "history": _fields(history), "panel": None}
     description["findings"] = list(map(_fields, findings))
     return Document(description, by_field(codec, Parameters(arrays, lambda path, _: migration.groupings[path])))
 
@@ -143,7 +143,7 @@ class _Migration:
                 classes, signature = _classes(codec)
                 rules = {"takes_rules": codec.rules, "dependency": _fields(codec.match), "ordered": bool(codec.ordered)}
                 settings = classes | rules | _fields(codec, "note", "draws_rare")
-                return _mechanism("category", labels=adapter.labels, **settings), signature
+                return _mechanism("category", labels=adapter.labels, stand_ins=None, **settings), signature
             case "ConstantAdapter":
                 keys = {"format": _fields(adapter.keys)} if adapter.keys else {}
                 return _mechanism("key" if keys else "constant", note=codec.note, **keys), "constant"

@@ -31,6 +31,7 @@ from nestcodec.schemas.keys import KeyFormat
 from nestcodec.schemas.labelled import SPECIAL_NOTE, SpecialFloatAdapter, TextAdapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter, NumberAdapter, OwnCodecAdapter
 from nestcodec.schemas.nested import ListAdapter, OptionalAdapter, StructAdapter
+from nestcodec.schemas.stand_ins import StandIns, Templates
 from nestcodec.storage.container import Json
 from nestcodec.storage.own import Classes, restore_setting
 
@@ -79,6 +80,12 @@ def _key_format(node: Json) -> KeyFormat:
     return KeyFormat(node["scattered"], *space, tuple(node["alphabets"]), node["fixed_length"])
 
 
+def _stand_ins(node: Json) -> StandIns | None:
+    if "keys" in node:
+        return _key_format(node["keys"])
+    return Templates(node["templates"]) if "templates" in node else node.get("values")
+
+
 def _number(node: Json, place: Place) -> Adapter:
     grid = Grid(*(node["grid"][name] for name in ("origin", "unit", "decimals", "whole")))
     low, high = (None if bound is None else bound[0].as_py() for bound in node["stated_bounds"])
@@ -118,8 +125,9 @@ def _category(node: Json, place: Place) -> Adapter:
         draws_rare=node["draws_rare"],
         match=_dependency(node["dependency"]),
         note=node["note"],
+        stand_ins=node["stand_ins"]["count"] if node["stand_ins"] else 0,
     )
-    return CategoryAdapter(place.path, codec, place.type, node["labels"])
+    return CategoryAdapter(place.path, codec, place.type, node["labels"], _stand_ins(node["stand_ins"] or {}))
 
 
 def _constant(node: Json, place: Place) -> Adapter:

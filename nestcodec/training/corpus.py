@@ -20,6 +20,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.names import Path
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.grid import raw
+from nestcodec.schemas.people import Declared, survey
 from nestcodec.schemas.types import as_records
 from nestcodec.streams import tables
 from nestcodec.training.processes import gathered
@@ -43,7 +44,9 @@ class Corpus:
 
 
 @contextmanager
-def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int) -> Iterator[Corpus]:
+def open_corpus(
+    dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | None, seed: int, declared: Declared | None = None
+) -> Iterator[Corpus]:
     """Read the data once. If it is too large to keep, deal its records at random into a temporary file.
 
     The file has no name, so it vanishes with the process however that ends.
@@ -78,8 +81,7 @@ def open_corpus(dataset: ds.Dataset, schema: pa.Schema, validation: pa.Table | N
             extras, shards = [extremes], [partial(_read_shard, reader, shard, count) for shard in range(count)]
         sample = shards[0]()
         if validation is None:
-            held, read_first = np.zeros(len(sample), bool), shards[0]
-            held[rng.permutation(len(sample))[: _held_out_size(len(sample))]] = True
+            held, read_first = _held_out(sample, declared or Declared(), rng), shards[0]
             checks = sample.filter(held)
             shards[0], own = lambda: read_first().filter(~held), own - len(checks)
         else:
@@ -97,6 +99,16 @@ def resampled(records: pa.Array, rng: np.random.Generator) -> Corpus:
     drawn = rng.integers(len(records), size=len(records))
     left_out = rng.permutation(np.setdiff1d(np.arange(len(records)), drawn))[: _held_out_size(len(drawn))]
     return Corpus(records, [lambda: records.take(drawn)], records.take(left_out) or records, len(drawn), len(drawn), {})
+
+
+def _held_out(records: pa.Array, declared: Declared, rng: np.random.Generator) -> np.ndarray:
+    """Choose whole people. If a person had rows on both sides, validation would reward learning them by heart."""
+    people = survey(records, (), declared).people
+    groups = np.arange(len(records)) if people is None else people.groups
+    sizes, wanted = np.bincount(groups), _held_out_size(len(records))
+    order = rng.permutation(len(sizes))
+    order = order[sizes[order] <= max(wanted, sizes.min())]
+    return np.isin(groups, order[: np.searchsorted(np.cumsum(sizes[order]), wanted) + 1])
 
 
 def _held_out_size(records: int) -> int:

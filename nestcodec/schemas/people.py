@@ -1,0 +1,197 @@
+"""Finds whose rows are whose, so that the five-record rule counts people even where one has many rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nestcodec.arrays import is_quantity, is_string, valid_rows
+from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec
+from nestcodec.identifiers import can_be_key, is_contact, is_placeholder, key_kind, names_a_thing, personal_kind
+from nestcodec.names import Path, is_inside
+from nestcodec.schemas.build import causal_structs, structs, unwrapped
+from nestcodec.schemas.grid import raw
+
+_ROWS_JUDGED = 20_000
+_PAIRS_JUDGED = 200  # of rows with one value, in the search for keys that have no telling name
+_FEWEST_PEOPLE = 10  # counted by fewer, no field could be learned at all; likewise for keys that need not be people
+_FEWEST_GROUPS = 30
+_MOST_KEYS = 8  # the finest ones, of which each field is asked whether it follows
+_STRAYS = 0.2  # the part of the disagreement by chance that dirty data may keep
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the user has said of some fields."""
+
+    public: frozenset[Path] = frozenset()
+    subject: Path | None = None
+    keys: frozenset[Path] = frozenset()
+    numbers: frozenset[Path] = frozenset()  # if they are integers, they are quantities
+    modelled: frozenset[Path] = frozenset()  # given a codec or an edge, so they are worth learning
+
+    @staticmethod
+    def of(codec: Codec, public: frozenset[Path], subject: Path | None) -> "Declared":
+        leaves = {(*at, name): unwrapped(f) for at, struct in structs(codec) for name, f in struct.fields.items()}
+        chosen = {path: leaf for path, leaf in leaves.items() if not getattr(leaf, "provisional", False)}
+        keys = {path for path, leaf in chosen.items() if isinstance(leaf, ConstantCodec) and leaf.key}
+        categories = {path for path, leaf in chosen.items() if isinstance(leaf, CategoricalCodec | EitherCodec)}
+        ends = {(*at, *end) for at, struct in causal_structs(codec).items() for e in struct.graph.edges for end in e}
+        numbers = chosen.keys() - keys - categories
+        return Declared(public, subject, frozenset(keys), frozenset(numbers), frozenset(categories | ends))
+
+    def is_public(self, path: Path) -> bool:
+        return any(is_inside(path, whole) for whole in self.public)
+
+
+class Key(NamedTuple):
+    path: Path
+    is_person: bool
+    groups: np.ndarray  # for each row, a number that it shares with the rows that have its key
+    distinct: int
+
+    @property
+    def repeats(self) -> bool:
+        return self.distinct < len(self.groups)
+
+
+class Survey(NamedTuple):
+    """What the fields of one level, the records or the items of a list, say of people."""
+
+    identifiers: Mapping[Path, str]  # "key", or a kind of personal identifier
+    keys: list[Key]
+
+    @property
+    def people(self) -> Key | None:
+        """The key by which to count, or None if each row is a person.
+
+        A customer may have several addresses, so a coarser key is taken; a doctor has many patients, so not that one.
+        """
+        if people := [key for key in self.keys if key.is_person and key.distinct >= _FEWEST_PEOPLE]:
+            finest = max(key.distinct for key in people)
+            candidates = [key for key in people if 5 * key.distinct > finest]
+        else:
+            candidates = [key for key in self.keys if key.distinct >= _FEWEST_GROUPS]
+        key = min(candidates, key=lambda key: (key.distinct, self.identifiers.get(key.path) != "key"), default=None)
+        return key if key is not None and key.repeats else None
+
+    @property
+    def repeated(self) -> list[np.ndarray]:
+        keys = sorted((key for key in self.keys if key.repeats), key=lambda key: (not key.is_person, -key.distinct))
+        return [key.groups for key in keys[:_MOST_KEYS]]
+
+
+def _leaves(values: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Array]]:
+    if pa.types.is_struct(values.type):
+        for name, column in zip(values.type.names, values.flatten(), strict=True):
+            yield from _leaves(column, (*path, name))
+    elif not (pa.types.is_nested(values.type) or pa.types.is_null(values.type)):
+        yield path, values
+
+
+def value_numbers(values: pa.Array) -> np.ndarray:
+    """Number the distinct values. A null is one of them."""
+    values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+    return values.dictionary_encode(null_encoding="encode").indices.to_numpy().astype(np.int64)
+
+
+def group_numbers(*columns: pa.Array) -> np.ndarray:
+    """Number the rows so that those with one key share a number. A row that gives no key is a group of its own."""
+    groups, unknown = np.zeros(len(columns[0]), np.int64), np.ones(len(columns[0]), bool)
+    for column in columns:
+        groups = np.unique(groups * len(column) + value_numbers(column), return_inverse=True)[1]
+        unknown &= ~valid_rows(column) | (is_string(column.type) and is_placeholder(column).to_numpy(False))
+    return np.unique(np.where(unknown, -1 - np.arange(len(groups)), groups), return_inverse=True)[1]
+
+
+def _key(path: Path, is_person: bool, *columns: pa.Array) -> Key:
+    groups = group_numbers(*columns)
+    return Key(path, is_person, groups, groups.max(initial=-1) + 1)
+
+
+def survey(rows: pa.Array, path: Path, declared: Declared, in_list: bool = False) -> Survey:
+    """Judge the fields outside any further list. In a list, a key that is not a person's is a plain category."""
+    chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), _ROWS_JUDGED), replace=False)
+    leaves, samples = dict(_leaves(rows, path)), dict(_leaves(rows.take(chosen), path))
+    identifiers: dict[Path, str] = {}
+    plain: dict[Path, pa.Array] = {}
+    keys, names = [], []
+    for at, sample in samples.items():
+        if at in declared.numbers and pa.types.is_integer(sample.type):
+            continue
+        personal, kind = personal_kind(at[-1], sample), "person" if at == declared.subject else key_kind(at[-1], sample)
+        is_free = not (in_list or declared.is_public(at) or at in declared.modelled)
+        if personal == "name":
+            names.append(at)
+        elif personal == "e-mail":  # many people may share a "none given"
+            keys.append(_key(at, True, pc.if_else(is_contact(leaves[at]), leaves[at], None)))
+        elif personal or kind == "person" or (is_free and (kind or at in declared.keys)):
+            keys.append(_key(at, bool(personal) or kind == "person", leaves[at]))
+        else:
+            plain |= {at: sample} if is_free else {}
+            continue
+        identifiers[at] = personal or "key"
+    for struct in dict.fromkeys(at[:-1] for at in names):
+        parts = [at for at in names if at[:-1] == struct]
+        is_whole = len(parts) > 1 or (pc.mean(pc.match_substring(samples[parts[0]], " ")).as_py() or 0) > 0.5
+        if is_whole:  # many people share a given name
+            keys.append(_key(parts[0], True, *(leaves[at] for at in parts)))
+        else:
+            plain[parts[0]] = samples[parts[0]]
+    keys += [_key(at, False, leaves[at]) for at in _unnamed_keys(plain, samples)]
+    return Survey({at: kind for at, kind in identifiers.items() if not declared.is_public(at)}, keys)
+
+
+def _neighbours(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give pairs of rows that are in one group."""
+    order = np.argsort(groups, kind="stable")
+    same = np.flatnonzero(np.diff(groups[order]) == 0)
+    return order[same], order[same + 1]
+
+
+def _unnamed_keys(candidates: Mapping[Path, pa.Array], columns: Mapping[Path, pa.Array]) -> Iterator[Path]:
+    """Give the fields that act as keys: many values, a few rows each, and another as varied that follows from it."""
+    codes = {
+        at: value_numbers(values)
+        for at, values in candidates.items()
+        if can_be_key(values) and not names_a_thing(at[-1])
+    }
+    codes = {at: own for at, own in codes.items() if _has_small_groups(np.bincount(own))}
+    if not codes:
+        return
+    others = np.stack([codes[at] if at in codes else value_numbers(values) for at, values in columns.items()])
+    counts, paths = others.max(axis=1) + 1, list(columns)
+    for at, own in codes.items():
+        first, second = (rows[:: len(rows) // _PAIRS_JUDGED + 1] for rows in _neighbours(own))
+        follows = (np.mean(others[:, first] == others[:, second], axis=1) >= 0.9) & (2 * counts > own.max())
+        followers = (columns[paths[k]] for k in np.flatnonzero(follows) if paths[k] != at)
+        if any(not _is_rescaled(columns[at], other) for other in followers):
+            yield at
+
+
+def _has_small_groups(sizes: np.ndarray) -> bool:
+    """A category has few values, or a few large ones; a quantity seldom repeats."""
+    rows = sizes.sum()
+    return len(sizes) >= 50 and rows - len(sizes) >= 20 and rows <= 40 * len(sizes) and np.sort(sizes)[-2] <= rows / 20
+
+
+def _is_rescaled(first: pa.Array, second: pa.Array) -> bool:
+    if not (is_quantity(first.type) and is_quantity(second.type)):
+        return False
+    steps = np.diff(raw(second).astype(np.float64)[np.argsort(raw(first), kind="stable")])
+    return bool(min(np.sum(steps < 0), np.sum(steps > 0)) < 0.1 * np.count_nonzero(steps))
+
+
+def followed_key(values: pa.Array, keys: tuple[np.ndarray, ...]) -> np.ndarray | None:
+    """Give the coarsest of the `keys` from which the values follow, if there is one."""
+    found = []
+    for groups in keys if not (pa.types.is_nested(values.type) or pa.types.is_null(values.type)) else ():
+        rows = np.flatnonzero((groups % (len(groups) // _ROWS_JUDGED + 1) == 0) & valid_rows(values))
+        codes, (first, second) = value_numbers(values.take(rows)), _neighbours(groups[rows])
+        by_chance = len(first) * (1 - np.sum((np.bincount(codes) / max(len(codes), 1)) ** 2))
+        if by_chance >= 4 and np.sum(codes[first] != codes[second]) <= _STRAYS * by_chance:
+            found.append(groups)
+    return min(found, key=lambda groups: np.count_nonzero(np.bincount(groups)), default=None)

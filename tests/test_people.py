@@ -1,0 +1,233 @@
+"""What a fit stores where people have several rows, what identifies them, and what takes the place of rare values."""
+
+import sqlite3
+import string
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pytest
+
+import nestcodec as nc
+from nestcodec.identifiers import key_kind, personal_kind
+from nestcodec.schemas.build import draft
+from nestcodec.schemas.infer import infer
+from nestcodec.schemas.metadata import released_labels
+from nestcodec.schemas.nested import bare
+from nestcodec.schemas.people import Declared
+from nestcodec.schemas.types import as_records
+from nestcodec.training.corpus import open_corpus
+
+pytestmark = pytest.mark.filterwarnings("ignore:The data has several rows")
+PEOPLE = 120
+
+
+def words(rng, count, length=8):
+    return np.array(["".join(rng.choice(list(string.ascii_lowercase), length)) for _ in range(count)])
+
+
+def inferred(columns, public=(), codecs=None):
+    table = pa.table(columns)
+    codec = draft(table.schema, None, None, codecs, None)
+    declared = Declared.of(codec, frozenset((name,) for name in public), None)
+    return infer(codec, table.schema, as_records(table, table.schema), {}, declared)
+
+
+def stored(root, *path):
+    """Give the values that the model holds of a field."""
+    leaf = next(adapter for adapter in map(bare, root.walk()) if adapter.path == path and not adapter.parts)
+    leaf = getattr(leaf, "frequent", leaf)
+    return set(getattr(leaf, "labels", getattr(leaf, "atoms", pa.nulls(0))).to_pylist())
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def who(rng):
+    return rng.permutation(np.repeat(np.arange(PEOPLE), rng.integers(5, 12, PEOPLE)))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kind"),
+    [
+        ("c1", "{w}.{n}@post.example", "e-mail"),
+        ("c1", "+44 20 7946 {n:04}", "phone"),
+        ("c1", "(415) 555-{n:04}", "phone"),
+        ("mobile_no", "0770090{n:04}", "phone"),
+        ("c1", "{n} {W} Avenue", "address"),
+        ("c1", "{W}straße {n}", "address"),
+        ("ShipAddress1", "{W} {W}", "address"),
+        ("c1", "078-05-{n:04}", "account"),
+        ("c1", "Maria {W}", "name"),
+        ("c1", "{W}, Mrs. {W}", "name"),
+        ("name", "{W} {W}", "name"),
+        ("nameLast", "{W}", "name"),
+        ("patient_name", "{w}", "name"),
+        ("product_name", "{W} {W}", None),
+        ("name", "{W} Ltd", None),
+        ("city", "David {W}", None),
+        ("job", "{W} {W}", None),
+        ("address_type", "{w}", None),
+        ("c1", "2021-03-{n:02}", None),
+        ("c1", "{n}-{n}", None),
+        ("version", "1.2.{n}.0", None),
+    ],
+)
+def test_identifiers_are_known_by_their_form_or_their_name(name, value, kind, rng):
+    values = [value.format(n=n, w=word, W=word.title()) for n, word in enumerate(words(rng, 30), 1)]
+    assert personal_kind(name, pa.array([*values, None, "unknown"])) == kind
+
+
+def test_keys_are_known_by_their_name():
+    names = ["customerID", "userid", "Patient No", "USUBJID", "pid", "order_id", "teamID", "week_no", "paid", "age"]
+    assert [key_kind(name, pa.array(np.arange(600) % 60)) for name in names] == [
+        *["person"] * 4,
+        *["other"] * 2,
+        *[None] * 4,
+    ]
+
+
+@pytest.mark.parametrize("key", ["customer_id", "pid", "k"])
+@pytest.mark.parametrize("spell", [np.asarray, lambda numbers: np.char.add("K", numbers.astype(str))])
+def test_what_follows_from_a_repeated_key_is_counted_by_that_key(key, spell, rng, who):
+    employer, salary = words(rng, PEOPLE), rng.integers(20_000, 90_000, PEOPLE)
+    plan, diagnosis = rng.choice(["free", "paid", "trial"], PEOPLE), rng.choice(["cold", "flu"], len(who))
+    diagnosis = np.where(who == 7, "secret", diagnosis)
+    columns = {key: spell(who), "employer": employer[who], "salary": salary[who], "plan": plan[who], "ill": diagnosis}
+    root = inferred(columns)
+    assert stored(root, key) == stored(root, "employer") == stored(root, "salary") == set()
+    assert (stored(root, "plan"), stored(root, "ill")) == ({"free", "paid", "trial"}, {"cold", "flu"})
+
+
+def test_keys_count_inside_structs_and_lists_and_beside_each_other(rng, who):
+    home, doctor = words(rng, PEOPLE), rng.integers(6, size=len(who))
+    customer = pa.StructArray.from_arrays([who.astype(float), home[who]], ["customer_id", "home"])
+    visits = [[{"doctor_id": k, "room": "abcdef"[k], "mail": f"d{k}@ward.example", "day": "mon"}] for k in doctor]
+    root = inferred({"order_id": np.arange(len(who)), "customer": customer, "visits": visits})
+    for path in (("customer", "customer_id"), ("customer", "home"), ("visits", "room"), ("visits", "mail")):
+        assert stored(root, *path) == set()
+    assert stored(root, "visits", "day") == {"mon"}
+
+
+def test_an_identifier_is_never_stored_however_many_hold_it(rng):
+    helpdesk = np.where(np.arange(900) < 30, "write to ada@mail.example", rng.choice(["fine", "late"], 900))
+    root = inferred(
+        {
+            "id": np.arange(900),
+            "first_name": rng.choice(["John", "Mary", "unknown"], 900),
+            "phone": rng.choice([4155550101, 4155550102], 900),
+            "note": helpdesk,
+        }
+    )
+    assert [stored(root, name) for name in ("first_name", "phone", "note")] == [{"unknown"}, set(), {"fine", "late"}]
+
+
+def test_ordinary_categories_keep_all_their_values(rng):
+    code, n = rng.integers(60, size=6000), 6000
+    columns = {
+        "patient_id": np.arange(n),
+        "doctor_id": rng.integers(12, size=n),
+        "hospital_id": code % 25,
+        "product_id": code,
+        "label": words(rng, 60)[code],
+        "abbreviation": words(rng, 60, 3)[code],
+        "colour": rng.choice(["red", "green", *["blue"] * 300], n),
+    }
+    root = inferred(columns)
+    for name in ("hospital_id", "label", "abbreviation", "colour"):
+        assert stored(root, name) == set(columns[name].tolist()), name
+    assert isinstance(root.codec.fields["product_id"], nc.NumericalCodec)
+
+
+def test_a_public_field_keeps_its_rarest_values_and_releases_no_other(rng, who):
+    town, pay, mail = (
+        words(rng, PEOPLE)[who],
+        rng.integers(10**6, size=PEOPLE)[who],
+        np.char.add(words(rng, 3), "@x.org"),
+    )
+    columns = {"customer_id": who, "town": town, "pay": pay, "desk": mail[who % 3], "fee": np.minimum(who, 1) * 7 + 2}
+    root = inferred(columns, public=["customer_id", "town", "desk", "fee"])
+    for name in ("customer_id", "town", "desk", "fee"):
+        assert stored(root, name) == set(columns[name].tolist()), name
+    assert stored(root, "pay") == set()
+
+
+def test_a_few_odd_rows_get_no_stand_ins(rng):
+    root = inferred({"sex": [*rng.choice(["male", "female"], 500), "mle", "fmale", "fmale"]})
+    assert released_labels(root)[("sex",)].to_pylist() == ["female", "male"]
+    assert "rare" not in str(root.codec)
+
+
+def test_held_out_records_are_of_other_people(rng, who):
+    table = pa.table({"user_id": who, "x": rng.normal(size=len(who))})
+    with open_corpus(ds.dataset(table), table.schema, None, 0, Declared()) as corpus:
+        training, held_out = (
+            set(part.field("user_id").to_pylist()) for part in (corpus.shards[0](), corpus.validation)
+        )
+    assert (training & held_out, len(held_out)) == (set(), pytest.approx(PEOPLE / 10, abs=3))
+
+
+def test_a_sample_and_its_model_hold_no_one_and_frequent_values_keep_their_share(rng, who, tmp_path):
+    country = np.where(
+        np.arange(PEOPLE) < 60, np.array(["Peru", "Chad"])[np.arange(PEOPLE) % 2], np.char.title(words(rng, PEOPLE))
+    )
+    people = pd.DataFrame(
+        {
+            "customer_id": np.arange(PEOPLE) + 1000,
+            "mail": np.char.add(words(rng, PEOPLE), "@mail.example"),
+            "phone": [f"+1 555 {number}" for number in rng.integers(10**6, 10**7, PEOPLE)],
+            "address": [f"{k + 1} {word.title()} Road" for k, word in enumerate(words(rng, PEOPLE))],
+            "country": pd.Categorical(country),
+            "zip": np.where(np.arange(PEOPLE) < 60, 10001, rng.integers(20000, 90000, PEOPLE)),
+        }
+    )
+    real = people.iloc[who].reset_index(drop=True)
+    with pytest.warns(nc.NestcodecWarning, match="subject='customer_id'.*'mail', 'phone', 'address'"):
+        nc.fit(real, seed=0, codecs={"zip": "category"}).save(tmp_path / "model")
+    model, content = nc.load(tmp_path / "model"), (tmp_path / "model").read_bytes()
+    ours = model.sample(20_000, seed=0).to_pandas()
+    for name in people:
+        secrets = set(people[name]) - {"Peru", "Chad", 10001}
+        assert not secrets & set(ours[name]), name
+        assert not any(secret.encode() in content for secret in secrets if isinstance(secret, str)), name
+    for name, value in (("country", "Peru"), ("zip", 10001)):
+        assert (ours[name] == value).mean() == pytest.approx((real[name] == value).mean(), abs=0.04)
+    assert ours["mail"].str.fullmatch(r"[a-z.]+@example\.com").all()
+    assert ours["phone"].str.fullmatch(r"\+\d \d{3} \d{7}").all()
+    assert ours["address"].str.fullmatch(r"\d+ [A-Z][a-z]+ Road").all()
+    assert 50 <= ours["country"].nunique() <= 62
+    shards = (model.sample_batches(20_000, seed=0, shard=(part, 2)).read_all() for part in range(2))
+    assert pa.concat_tables(shards)["mail"].to_pylist() == ours["mail"].tolist()
+
+
+@pytest.mark.slow
+def test_a_counterfactual_keeps_a_rare_value_or_takes_a_stand_in(rng):
+    abroad = rng.random(3000) < 0.5
+    country = np.where(rng.random(3000) < 0.05 + 0.15 * abroad, words(rng, 400)[rng.integers(400, size=3000)], "home")
+    real = pa.table({"abroad": abroad, "country": country, "mail": np.char.add(words(rng, 3000), "@mail.example")})
+    model = nc.fit(real, [("abroad", "country")], seed=0)
+    ours = model.counterfactual(real, {"abroad": True}, seed=0)
+    moved = ours["country"].to_numpy() != country
+    assert ours["mail"].equals(real["mail"])
+    assert set(country[moved]) == {"home"}
+    assert not set(ours["country"].filter(moved).to_pylist()) & set(country)
+    assert moved[~abroad].mean() == pytest.approx(0.15, abs=0.04)
+    assert pc.count_distinct(model.sample(5000, seed=0)["mail"]).as_py() == 5000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"subject": "CustomerId", "order_by": "InvoiceDate"}], ids=["flat", "subject"])
+def test_chinooks_invoices_publish_no_customer(options, shared_data):
+    with closing(sqlite3.connect(f"file:{shared_data}/chinook/chinook.sqlite?immutable=1", uri=True)) as database:
+        real = pd.read_sql("select * from Invoice", database, parse_dates=["InvoiceDate"])
+    ours = nc.fit(real, seed=0, **options).sample(20_000, seed=0).to_pandas()
+    for name in ("CustomerId", "BillingAddress", "BillingCity"):
+        assert not set(ours[name]) & set(real[name])
+    shares = [frame["Total"][frame["BillingCountry"] == "USA"].sum() / frame["Total"].sum() for frame in (ours, real)]
+    assert shares[0] == pytest.approx(shares[1], abs=0.04)
