@@ -162,7 +162,10 @@ def test_the_commands_take_subjects(real, tmp_path, monkeypatch):
         ({"subject": "score"}, "whole numbers or text"),
         ({"subject": "ward"}, "only 3 subjects"),
         ({"subject": "patient", "graph": [*GRAPH, ("score", "scor")]}, "'scor'.*Did you mean 'score'"),
-        ({"subject": "patient", "order_by": "visit", "graph": GRAPH[:1], "drop": "ward"}, "leaves out 'treated', 'score'"),
+        (
+            {"subject": "patient", "order_by": "visit", "graph": GRAPH[:1], "drop": "ward"},
+            "leaves out 'treated', 'score'",
+        ),
         ({"public": ["agee"]}, "`public` names 'agee'"),
     ],
 )
