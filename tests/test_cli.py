@@ -61,17 +61,23 @@ def test_effects():
     assert "effect: 0 " in run("effect trial.model zip=01234 --do age-=1").stdout
     line = "interval trial.csv pain --graph graph.dot --do treated=1 --versus treated=0 --refits 3 --seed 0 --json"
     interval = json.loads(run(line).stdout)
-    assert interval["low"] < -2 < interval["high"]
+    assert -2.6 < interval["low"] < -2 < interval["high"] < -1.4
 
 
 def test_commands_on_records(folder):
     (folder / "one.csv").write_text("zip,age,start,treated,pain\n98765,50,2022-03-01,true,3.0\n")
-    (folder / "holes.csv").write_text("zip,age,start,treated,pain\n98765,50,2022-03-01,true,\n")
+    rows = "98765,50,2022-03-01,true,\n98765,60,2022-03-01,false,\n98765,50,2022-03-01,true,4.2\n"
+    (folder / "holes.csv").write_text("zip,age,start,treated,pain\n" + rows * 300)
     run("counterfactual trial.model one.csv --do treated=no -o what-if.jsonl")
     [record] = nc.read("what-if.jsonl").to_pylist()
     assert (record["zip"], record["treated"], record["pain"]) == ("98765", False, pytest.approx(5, abs=0.4))
     run("impute trial.model holes.csv --field pain --seed 0 -o filled.parquet")
-    assert nc.read("filled.parquet")["pain"][0].as_py() == pytest.approx(3, abs=3.5)
+    filled = nc.read("filled.parquet")
+    assert filled["age"].to_pylist() == [50, 60, 50] * 300
+    treated, untreated, known = filled["pain"].to_numpy().reshape(300, 3).T
+    assert (treated.mean(), untreated.mean()) == pytest.approx((3, 6), abs=0.25)
+    assert (treated.std(), untreated.std()) == pytest.approx((1, 1), abs=0.2)
+    assert set(known) == {4.2}
     run("log-prob trial.model one.csv --by-field -o scores.csv")
     assert nc.read("scores.csv")["zip"][0].as_py() == pytest.approx(np.log(1 / 3), abs=0.1)
 

@@ -105,14 +105,25 @@ def test_draws_and_unseen_categories(model):
     ours = model.counterfactual(factual, {"mood": 0.0}, draws=3)
     assert ours["id"].to_pylist() == np.repeat(factual["id"], 3).tolist()
     assert set(ours["plan"].to_pylist()) == {"unheard of"}
-    assert set(model.counterfactual(factual, {"offer": True})["plan"].to_pylist()) <= {
-        "unheard of",
-        "basic",
-        "plus",
-        "max",
-    }
     assert np.isfinite(model.log_prob(factual)).all()
     assert model.log_prob(factual).mean() < model.log_prob(shop(30, seed=2)).mean() - 5
+
+
+def test_an_unseen_category_keeps_the_noise_that_made_it_win(model):
+    plans = ["unheard of", "basic", "plus", "max"]
+    factual = shop(8000, seed=2).set_column(2, "plan", pa.array(plans[:1] * 8000))
+    ours, offered = model.counterfactual(factual, {"offer": True}, seed=0)["plan"], factual["offer"]
+    assert set(ours.filter(offered).to_pylist()) == {"unheard of"}
+    cases = (
+        shop(8).set_column(1, "offer", pa.array([False] * 4 + [True] * 4)).set_column(2, "plan", pa.array(plans * 2))
+    )
+    then, now = np.exp(model.log_prob(cases, by_field=True)["plan"].to_numpy()).reshape(2, 4)
+    # A race of exponential clocks, in which the others are known to have arrived after the unseen plan.
+    rng = np.random.default_rng(0)
+    clocks = rng.exponential(size=(200_000, 1)) * then + rng.exponential(size=(200_000, 4)) * [0, 1, 1, 1]
+    found = pc.index_in(ours.filter(pc.invert(offered)), pa.array(plans)).to_numpy()
+    expected = np.bincount((clocks / now).argmin(axis=1), minlength=4) / len(clocks)
+    np.testing.assert_allclose(np.bincount(found, minlength=4) / len(found), expected, atol=0.025)
 
 
 @pytest.mark.slow

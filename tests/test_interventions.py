@@ -96,6 +96,8 @@ def test_seeds_sizes_and_shards_agree_and_nothing_compiles_again(clinic_model):
     assert not clinic_model.sample(17, ALWAYS).equals(clinic_model.sample(17, ALWAYS))
     assert clinic_model.sample(0, NEVER).schema == clinic_model.sample(12_345, {"age": 50}).schema
     assert [event for event in compiled if "compile" in event] == []
+    jax.jit(lambda x: x + 1)(0)
+    assert any("compile" in event for event in compiled)  # so the listener would have heard
 
 
 @pytest.mark.parametrize(
@@ -146,42 +148,65 @@ def test_an_effect_that_skips_what_cannot_reach_the_outcome_equals_the_whole_sam
     assert model.effect("cost", *arms, seed=1, n=500).value == pytest.approx(treated - untreated, abs=1e-4)
 
 
-def wards(n, dose=None, seed=0):
-    """A causal struct in a causal struct in a list, with a confounder at each level."""
+def wards(n, dose=None, cough=None, seed=0):
+    """Causal structs in a causal struct, in a list and in an optional, with a confounder at each level."""
     rng = np.random.default_rng(seed)
-    counts = 1 + rng.poisson(1, n)
-    stress = rng.normal(size=counts.sum())
+    counts, smoker = 1 + rng.poisson(1, n), rng.random(n) < 0.4
+    coughs = rng.random(n) < np.where(smoker, 0.8, 0.3) if cough is None else np.full(n, cough)
+    stress = np.repeat(smoker, counts) + rng.normal(size=counts.sum())
+    cared_for = rng.random(len(stress)) < expit(1 + stress)
     frailty = 0.8 * stress + rng.normal(size=len(stress))
     doses = frailty + rng.normal(size=len(stress)) if dose is None else np.full(len(stress), dose)
     level = 2 * frailty - doses + 0.5 * rng.normal(size=len(stress))
-    outcome = np.where(rng.random(len(stress)) < expit(level - stress), "worse", "better")
-    care = pa.StructArray.from_arrays([level, doses, frailty], ["level", "dose", "frailty"])
+    outcome = np.where(rng.random(len(stress)) < expit(cared_for * level - stress), "worse", "better")
+    care = pa.StructArray.from_arrays([level, doses, frailty], ["level", "dose", "frailty"], mask=pa.array(~cared_for))
     stays = pa.StructArray.from_arrays([outcome, care, stress], ["outcome", "care", "stress"])
-    return pa.table({"stays": pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype("int32"), stays)})
+    return pa.table(
+        {
+            "stays": pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype("int32"), stays),
+            "patient": pa.StructArray.from_arrays([coughs, smoker], ["cough", "smoker"]),
+        }
+    )
 
 
-@pytest.mark.slow
-def test_causal_structs_nest_in_each_other_in_a_list():
-    number = nc.NumericalCodec
+def each_stay(patients):
+    return pa.Table.from_struct_array(pc.list_flatten(patients["stays"])).flatten()
+
+
+@pytest.fixture(scope="module")
+def wards_model():
+    number, category = nc.NumericalCodec, nc.CategoricalCodec
     care = nc.CausalStructCodec(
         {"level": number(), "dose": number(), "frailty": number()},
         [("frailty", "dose"), ("frailty", "level"), ("dose", "level")],
     )
-    fields = {"outcome": nc.CategoricalCodec(), "care": care, "stress": number()}
+    fields = {"outcome": category(), "care": nc.OptionalCodec(care), "stress": number()}
     stay = nc.CausalStructCodec(fields, [("stress", "care"), ("care", "outcome"), ("stress", "outcome")])
-    model = nc.fit(wards(4000), codec=nc.StructCodec({"stays": nc.ListCodec(stay)}), seed=0)
-    ours, truth = (
-        pa.Table.from_struct_array(pc.list_flatten(table["stays"])).flatten()
-        for table in (model.sample(10_000, {"stays.care.dose": 1.0}, seed=0), wards(10_000, 1.0, seed=1))
-    )
+    patient = nc.CausalStructCodec({"cough": category(), "smoker": category()}, [("smoker", "cough")])
+    tree = nc.CausalStructCodec({"stays": nc.ListCodec(stay), "patient": patient}, [("patient", "stays")])
+    return nc.fit(wards(4000), codec=tree, seed=0)
+
+
+def test_causal_structs_nest_in_a_list_an_optional_and_each_other(wards_model):
+    def shares(patients):
+        stays, smoker = each_stay(patients), pc.struct_field(patients["patient"], "smoker")
+        events = [pc.equal(stays["outcome"], "worse"), stays["care.dose"].is_null(), smoker]
+        return [pc.mean(event).as_py() for event in events]
+
+    ours = wards_model.sample(10_000, {"stays.care.dose": 2.0, "patient.cough": True}, seed=0)
+    truth = wards(10_000, dose=2.0, cough=True, seed=1)
+    assert set(each_stay(ours)["care.dose"].to_pylist()) == {2.0, None}
     for name in ("care.level", "care.frailty", "stress"):
-        assert ks_2samp(ours[name], truth[name]).statistic < 0.04
-    worse = [pc.mean(pc.equal(table["outcome"], "worse")).as_py() for table in (ours, truth)]
-    assert worse[0] == pytest.approx(worse[1], abs=0.03)
+        assert ks_2samp(*(each_stay(table)[name].drop_null() for table in (ours, truth))).statistic < 0.05
+    assert shares(ours) == pytest.approx(shares(truth), abs=0.03)
+
+
+def test_a_whole_struct_in_a_list_is_set(wards_model):
     whole = {"level": 0.5, "dose": 0.0, "frailty": 0.25}
-    assert {str(stay["care"]) for stay in model.sample(9, {"stays.care": whole})["stays"][0].as_py()} == {str(whole)}
+    cares = pc.struct_field(pc.list_flatten(wards_model.sample(50, {"stays.care": whole})["stays"]), "care").to_pylist()
+    assert cares == [whole] * max(len(cares), 50)
     with pytest.raises(nc.NestcodecError, match=r"'stays\.outcome': 'wrose' is not a category.*Did you mean 'worse'"):
-        model.sample(5, {"stays.outcome": "wrose"})
+        wards_model.sample(5, {"stays.outcome": "wrose"})
 
 
 @pytest.mark.slow

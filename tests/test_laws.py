@@ -1,8 +1,10 @@
 """Every public codec, and random nestings of them, obey the laws."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
-from hypothesis import Phase, given, seed, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from own_codec import PoissonCodec
 
@@ -118,16 +120,16 @@ def test_every_random_nesting_has_a_list_a_null_a_number_and_a_causal_struct(cod
 
 
 def the_sample_has_long_lists_nulls_and_numbers(specimen):
-    """The laws are worth little on a tree whose random weights leave its lists empty, or its values null."""
+    """Random weights can leave a tree's lists empty or endless, or its values null. Such a tree does not count."""
+    assume(not specimen.sample(specimen.params, specimen.noise, specimen.c, specimen.everyone).report.overflowed.any())
     targets = [site for _, site in specimen.targets]
-    assert any(1 in site.path and "item" in site.path[site.path.index(1) :] for site in targets)
-    assert any(site.path[-1] == "present" and 0.05 < np.nanmean(site.numbers) < 0.95 for site in targets)
-    assert any(isinstance(site.value, Number) for site in targets)
+    assume(any((1, "item") in pairwise(site.path) for site in targets))
+    assume(any(site.path[-1] == "present" and 0.05 < np.nanmean(site.numbers) < 0.95 for site in targets))
+    assume(any(isinstance(site.value, Number) for site in targets))
 
 
 @pytest.mark.slow
-@seed(0)
 @settings(max_examples=6, phases=[Phase.generate])  # to shrink would be to compile hundreds of trees
 @given(nestings(), st.integers(0, 1000))
-def test_random_nestings_obey_the_laws(codec, number):
-    testing.check_codec(codec, number, laws=[the_sample_has_long_lists_nulls_and_numbers, *COMPILED_LAWS])
+def test_random_nestings_obey_the_laws(codec, seed):
+    testing.check_codec(codec, seed, laws=[the_sample_has_long_lists_nulls_and_numbers, *COMPILED_LAWS])
