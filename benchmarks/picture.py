@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import nestcodec as nc
-from nestcodec.demo import scores
+from nestcodec.cli.demo import scores
 from nestcodec.examples import clinic
 
 EDGES = np.linspace(-9, 7, 65)

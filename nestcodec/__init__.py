@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from nestcodec.model import Model, load
     from nestcodec.queries.values import PerRecord, Range, Shift
     from nestcodec.related import Child, nest, unnest
+    from nestcodec.schemas.from_schema import from_schema
     from nestcodec.training.fit import fit
-    from nestcodec.trees import from_schema
 
 # Names are imported on first use, so that `nestcodec --help` does not wait for JAX.
 _HOMES = {
@@ -40,7 +40,7 @@ _HOMES = {
     "model": "Model load",
     "queries.values": "PerRecord Range Shift",
     "related": "Child nest unnest",
-    "trees": "from_schema",
+    "schemas.from_schema": "from_schema",
     "training.fit": "fit",
 }
 __all__ = [

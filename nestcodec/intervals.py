@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from nestcodec.arguments import fresh_seed, whole_number
+from nestcodec.common.arguments import fresh_seed, whole_number
+from nestcodec.common.progress import progress_bar
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_table
 from nestcodec.model import Do
-from nestcodec.progress import progress_bar
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import resampled
 from nestcodec.training.fit import fit

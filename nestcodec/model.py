@@ -9,17 +9,17 @@ from typing import Any
 import networkx as nx
 import pyarrow as pa
 
-from nestcodec.arguments import fresh_seed, whole_number
 from nestcodec.codecs import Codec
 from nestcodec.codecs.protocol import Params
+from nestcodec.common.arguments import fresh_seed, whole_number
+from nestcodec.common.history import History
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files.atomic import PathLike
-from nestcodec.history import History
-from nestcodec.network import Network
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.causality import user_graph
 from nestcodec.queries.effects import Effect
+from nestcodec.runtime.compiled import Network
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.storage import Contents, read_model, write_model
 from nestcodec.subjects.answers import PanelAnswers

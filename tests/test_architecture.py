@@ -11,21 +11,18 @@ import nestcodec as nc
 
 PACKAGE = Path(nc.__file__).parent
 LAYERS = [
-    "errors counting history progress compiling vocabulary",
-    "names arguments read_options",
-    "codecs",
-    "codecs_causal",
-    "arrays",
-    "rules identifiers",
-    "schemas files streams examples",
-    "related evaluation batches network trees",
+    "errors",
+    "common nn",
+    "codecs privacy",
+    "codecs_causal files rules examples",
+    "schemas runtime",
+    "related evaluation",
     "queries testing",
     "subjects",
     "storage",
     "model",
     "training report",
     "intervals",
-    "demo",
     "cli",
     "__main__",
 ]
@@ -50,12 +47,12 @@ def test_every_part_has_a_layer():
 
 @pytest.mark.parametrize("part", LAYER_OF)
 def test_a_part_imports_only_those_below_it(part):
-    # The package's own names reach everything below the demo.
+    # The package's own names reach everything below the commands.
     inner = {[*name.split("."), "intervals"][1] for name in imports(part) if name.split(".")[0] == "nestcodec"}
     assert {other for other in inner - {part} if LAYER_OF[other] >= LAYER_OF[part]} == set()
 
 
-@pytest.mark.parametrize("part", ["codecs", "codecs_causal"])
+@pytest.mark.parametrize("part", ["nn", "codecs", "codecs_causal"])
 def test_codecs_know_nothing_of_arrow(part):
     assert not [name for name in imports(part) if name.startswith("pyarrow")]
 

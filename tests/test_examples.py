@@ -10,7 +10,7 @@ from scipy import stats
 
 from nestcodec import NestcodecError
 from nestcodec.examples import FLAT, clinic, collider, loan, mgraph, wages
-from nestcodec.examples.simulator import Noise
+from nestcodec.examples.simulator import NoiseSource
 
 
 def visits_of(patients):
@@ -67,7 +67,7 @@ def test_do_changes_exactly_the_descendants(name):
 def test_poisson_noise_is_scipys_quantile_function():
     rate = np.geomspace(0.01, 2000, 1000)
     expected = stats.poisson.ppf(np.random.default_rng([5]).random(1000), rate)
-    np.testing.assert_array_equal(Noise(1000, 5).poisson(rate), expected)
+    np.testing.assert_array_equal(NoiseSource(1000, 5).poisson(rate), expected)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import pytest
 import nestcodec as nc
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_dataset, read, scan
-from nestcodec.streams import tables
+from nestcodec.files.streams import tables
 
 LAST_DAY = datetime(9999, 12, 31)
 

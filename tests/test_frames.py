@@ -15,7 +15,7 @@ import pytest
 import nestcodec as nc
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_dataset, as_table
-from nestcodec.streams import tables
+from nestcodec.files.streams import tables
 
 DAY, NOON = date(2020, 1, 2), datetime(2020, 1, 3, 12)
 PLACES = {

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 import nestcodec as nc
-from nestcodec.codecs.history import accumulate
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Number
-from nestcodec.compiling import jit
-from nestcodec.network import is_fixed
+from nestcodec.nn.compiling import jit
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.recurrence import accumulate
+from nestcodec.runtime.compiled import is_fixed
 from nestcodec.testing import Specimen
 
 CHAIN = [("a", "b"), ("b", "c"), ("c", "d"), ("e", "d")]

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 import nestcodec as nc
-from nestcodec import streams
 from nestcodec.cli import main
+from nestcodec.files import streams
 
 RNG = np.random.default_rng(0)
 

@@ -12,7 +12,7 @@ import pyarrow.dataset as ds
 import pytest
 
 import nestcodec as nc
-from nestcodec.identifiers import key_kind, personal_kind
+from nestcodec.privacy.identifiers import key_kind, personal_kind
 from nestcodec.schemas.build import draft
 from nestcodec.schemas.infer import infer
 from nestcodec.schemas.metadata import released_labels

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from test_types import through_the_adapters
 
 import nestcodec as nc
-from nestcodec.batches import batch, capacities_for, cut, record_sizes
 from nestcodec.codecs.values import Ragged
+from nestcodec.runtime.batches import batch, capacities_for, cut, record_sizes
 from nestcodec.schemas.types import as_batch, as_records
 
 WORDS = st.text("abé🙂 ", max_size=3)

@@ -10,8 +10,8 @@ from nestcodec import testing
 from nestcodec.codecs.match import Match
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.scale import Scale
-from nestcodec.compiling import jit
-from nestcodec.network import is_fixed
+from nestcodec.nn.compiling import jit
+from nestcodec.runtime.compiled import is_fixed
 from nestcodec.testing.sites import find_sites
 
 SCORES = np.array([-2.0, 0.0, 2.0])

@@ -22,10 +22,10 @@ from scipy.stats import ks_2samp
 
 import nestcodec as nc
 from benchmarks.suites.scale import depth
-from nestcodec import streams
-from nestcodec.batches import capacities_for, cut
 from nestcodec.cli import main
 from nestcodec.examples import clinic, collider
+from nestcodec.files import streams
+from nestcodec.runtime.batches import capacities_for, cut
 from nestcodec.training import corpus, loop, schedule
 
 DATA = collider.sample(3000)

@@ -20,7 +20,7 @@ from benchmarks.networks import read_bif
 from benchmarks.report import Row, Table, averaged
 from benchmarks.systems import OURS
 from nestcodec.examples import clinic, loan
-from nestcodec.examples.simulator import Noise, logistic
+from nestcodec.examples.simulator import NoiseSource, logistic
 
 TRUTH_RECORDS, TRUTH_SEED = 400_000, 10**6
 LOAN_PATHS = {
@@ -134,7 +134,7 @@ def nest(table: pa.Table, paths: Mapping[str, str]) -> pa.Table:
 
 def confounded(n: int, confounders: int, seed: int) -> pa.Table:
     """Simulate correlated confounders that each matter a little. The effect of t varies about `TRUE_EFFECT`."""
-    u = Noise(n, seed)
+    u = NoiseSource(n, seed)
     common = u.normal()
     z = np.stack([0.4 * common + np.sqrt(0.84) * u.normal() for _ in range(confounders)], axis=1)
     weights = np.cos(np.arange(confounders)) + 0.3

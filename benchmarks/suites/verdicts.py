@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import Settings, progress
 from benchmarks.report import Row, Table, mean
 from benchmarks.suites.fidelity import data_sets
-from nestcodec.arrays import is_list
+from nestcodec.common.arrays import is_list
 from nestcodec.evaluation import copying, verbatim
 from nestcodec.evaluation.comparison import read_compared
 from nestcodec.examples import clinic

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nestcodec.arrays import is_text
+from nestcodec.common.arrays import is_text
 from nestcodec.errors import NestcodecError
 from nestcodec.files import parse_value
 from nestcodec.queries.values import PerRecord, Range, Shift

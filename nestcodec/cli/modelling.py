@@ -151,7 +151,7 @@ def demo(save: Path | None) -> None:
     \b
         nestcodec demo --save clinic
     """
-    from nestcodec.demo import run
+    from nestcodec.cli.demo import run
 
     click.echo(run(save))
 

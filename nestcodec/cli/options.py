@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from nestcodec.common.read_options import ReadOptions
 from nestcodec.errors import NestcodecError
-from nestcodec.read_options import ReadOptions
 
 Command = Callable[..., Any]
 INPUT = click.Path(exists=True, path_type=Path)

@@ -21,7 +21,7 @@ def check_output(output: Path, *inputs: Path | None, schema: "pa.Schema | None" 
 
 def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds.Dataset":
     """Open records of a model. A column that the model holds as text stays text, however it looks in this file."""
-    from nestcodec.arrays import decoded_type, is_text
+    from nestcodec.common.arrays import decoded_type, is_text
     from nestcodec.files import scan
 
     dataset = scan(path, **reading)
@@ -40,7 +40,7 @@ def write_with_progress(
 ) -> None:
     import pyarrow as pa
 
-    from nestcodec.progress import progress_bar
+    from nestcodec.common.progress import progress_bar
 
     def counted() -> Iterator[pa.RecordBatch]:
         with progress_bar(None, total=total, unit=" records", unit_scale=True, delay=1) as bar:

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan, Report, blank_source
 from nestcodec.codecs.protocol import Params
-from nestcodec.codecs.values import Anchor, Array, Tree, anchors_in
+from nestcodec.codecs.values import Anchor, anchors_in
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
 
 if TYPE_CHECKING:
     from nestcodec.codecs.fields import FieldsCodec

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.values import Array, Ragged, Tree, count_rows, is_ragged, lists_in, masked, take
+from nestcodec.codecs.values import Ragged, count_rows, is_ragged, lists_in, masked, take
+from nestcodec.nn.types import Array, Tree
 
 
 class Buffer(NamedTuple):

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.layers import Block, Head, Network, Table, log_sum_exp
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.match import Match, Sizes, count_breaks, match_tables, mismatch, padded
-from nestcodec.codecs.noise import Noise, pick
 from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
-from nestcodec.codecs.values import Anchors, Array, Code, Tree
+from nestcodec.codecs.values import Anchors, Code
+from nestcodec.nn.layers import Block, Head, Network, Table, log_sum_exp
+from nestcodec.nn.noise import Noise, pick
+from nestcodec.nn.types import Array, Tree
 
 RARE = 0  # the class of values that are rare or were never seen
 NEVER = -1e9  # a logit whose probability is exactly zero

@@ -16,15 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.ancestral import Ancestral, level
-from nestcodec.codecs.decoders import AttentionDecoder, DecoderSizes, EdgeDecoder, Wiring
-from nestcodec.codecs.layers import Dense, Network, activation
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan
-from nestcodec.codecs.pooled import PooledDecoder
 from nestcodec.codecs.protocol import Codec, Params, Socket
 from nestcodec.codecs.stacking import Arrangement, Group, group_fields
-from nestcodec.codecs.values import Anchor, Array, Tree, anchored, count_rows
+from nestcodec.codecs.values import Anchor, anchored, count_rows
 from nestcodec.errors import NestcodecError
+from nestcodec.nn.decoders import AttentionDecoder, DecoderSizes, EdgeDecoder, Wiring
+from nestcodec.nn.layers import Dense, Network, activation
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.pooled import PooledDecoder
+from nestcodec.nn.types import Array, Tree
 
 DecoderName = Literal["edges", "attention", "pooled"]
 DECODERS = {"edges": EdgeDecoder, "attention": AttentionDecoder, "pooled": PooledDecoder}

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.layers import Block, Head, Network
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Factual, Gate, Report, is_action
 from nestcodec.codecs.protocol import Loss, Params
-from nestcodec.codecs.values import Array
+from nestcodec.nn.layers import Block, Head, Network
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array
 
 
 class Flag(NamedTuple):

@@ -8,7 +8,8 @@ import numpy as np
 
 from nestcodec.codecs.protocol import Params
 from nestcodec.codecs.scale import FAR
-from nestcodec.codecs.values import Anchor, Anchors, Array, Number, select
+from nestcodec.codecs.values import Anchor, Anchors, Number, select
+from nestcodec.nn.types import Array
 
 
 class Frame(NamedTuple):

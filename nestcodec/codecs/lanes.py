@@ -9,11 +9,12 @@ import jax.numpy as jnp
 
 from nestcodec.codecs.buffer import Buffer, compact
 from nestcodec.codecs.flag import Flag
-from nestcodec.codecs.history import Past
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Plan, Report, blank_source
 from nestcodec.codecs.protocol import Params
-from nestcodec.codecs.values import Array, Ragged, Tree, anchors_in, count_rows, list_depth, map_anchors, select, take
+from nestcodec.codecs.values import Ragged, anchors_in, count_rows, list_depth, map_anchors, select, take
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.recurrence import Past
+from nestcodec.nn.types import Array, Tree
 
 if TYPE_CHECKING:
     from nestcodec.codecs.lists import ListCodec

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.noise import Noise, pick
 from nestcodec.codecs.plan import DRAWN, SHIFTED, Action, Draw, Plan, Report, is_action
 from nestcodec.codecs.protocol import Codec, Params, Socket, total_loss
-from nestcodec.codecs.values import Anchors, Array, Tree, count_rows, is_scalar, select
+from nestcodec.codecs.values import Anchors, count_rows, is_scalar, select
+from nestcodec.nn.noise import Noise, pick
+from nestcodec.nn.types import Array, Tree
 
 _COUPLING_TRIES = 256
 

@@ -11,18 +11,13 @@ import numpy as np
 
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.flag import Flag
-from nestcodec.codecs.history import POSITION_FEATURES, History, Past, accumulate, greatest, shifted
 from nestcodec.codecs.lanes import LaneSampler
-from nestcodec.codecs.layers import Conditioner, Dense, Network
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan
 from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
 from nestcodec.codecs.values import (
     Anchor,
-    Array,
     Layout,
     Ragged,
-    Tree,
     align,
     anchored,
     anchors_in,
@@ -31,6 +26,10 @@ from nestcodec.codecs.values import (
     masked,
     take,
 )
+from nestcodec.nn.layers import Conditioner, Dense, Network
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.recurrence import POSITION_FEATURES, History, Past, accumulate, greatest, shifted
+from nestcodec.nn.types import Array, Tree
 
 MAX_LENGTH = 10_000
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.values import Anchor, Array
+from nestcodec.codecs.values import Anchor
+from nestcodec.nn.types import Array
 
 ANY = -1  # the group that goes with every other
 MISMATCH = -16.0  # added to a logit: finite, so that a record which breaks the rule still has a probability

@@ -11,14 +11,15 @@ from scipy.special import softmax
 
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.frame import Frame
-from nestcodec.codecs.layers import Block, Head, Network, Table, log_sum_exp
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.match import MISMATCH, Match, Sizes, count_breaks, match_tables, mismatch
-from nestcodec.codecs.mixture import Mixture
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
 from nestcodec.codecs.scale import FAR, WARPS, Scale, stacked_tables, unwarp, warp
-from nestcodec.codecs.values import Anchor, Anchors, Array, Number, Tree, select
+from nestcodec.codecs.values import Anchor, Anchors, Number, select
+from nestcodec.nn.layers import Block, Head, Network, Table, log_sum_exp
+from nestcodec.nn.mixture import Mixture
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
 
 Role = Literal["previous", "sibling"]
 ATOMS = 16

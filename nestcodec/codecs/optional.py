@@ -9,10 +9,11 @@ import numpy as np
 
 from nestcodec.codecs.categorical import NEVER, RARE, CategoricalCodec
 from nestcodec.codecs.flag import Flag
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Codec, Params, Socket
-from nestcodec.codecs.values import Array, Labelled, Nullable, Tree, masked
+from nestcodec.codecs.values import Labelled, Nullable, masked
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
 
 
 def _sample_where(present: Array, codec: Codec, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:

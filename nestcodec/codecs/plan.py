@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.values import Anchor, Array, Ragged, Tree, is_scalar, take
+from nestcodec.codecs.values import Anchor, Ragged, is_scalar, take
+from nestcodec.nn.types import Array, Tree
 
 DRAWN = -1  # the source of a value that was copied from nowhere
 SHIFTED = -2  # the same, after a shift

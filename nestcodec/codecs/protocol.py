@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan
-from nestcodec.codecs.values import Array, Tree
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
 
 Params = Tree
 FIXED = "fixed"  # parameters under this key are tables that training leaves alone

@@ -16,7 +16,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from nestcodec.codecs.match import padded
-from nestcodec.codecs.values import Array, Number
+from nestcodec.codecs.values import Number
+from nestcodec.nn.types import Array
 
 WARPS = 3
 FAR = 1e30  # stands for "no bound" where infinity would make gradients NaN

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.protocol import Codec, Params
-from nestcodec.codecs.values import Array, Tree, list_depth
+from nestcodec.codecs.values import list_depth
+from nestcodec.nn.types import Array, Tree
 
 # Stacked composites must share one conditioning width, so they lose their parents' whole embeddings.
 _COMPOSITES_WORTH_STACKING = 5

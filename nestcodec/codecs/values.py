@@ -5,14 +5,13 @@ Axes: B rows, N items.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = Any  # NumPy on the host, JAX on the device
-Tree = Any
+from nestcodec.nn.types import Array, Tree
 
 
 class Ragged(NamedTuple):

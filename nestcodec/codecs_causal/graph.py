@@ -7,8 +7,8 @@ from typing import Any
 
 import networkx as nx
 
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, dotted
 
 
 @dataclass(frozen=True, init=False)

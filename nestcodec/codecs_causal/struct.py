@@ -7,8 +7,8 @@ from typing import Any
 
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs_causal.graph import CausalGraph
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.names import Path, dotted
 
 ROLES = ("causes", "effects")
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
-from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation import twins, views
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame, frame_of, without
 from nestcodec.evaluation.levels import Level
 from nestcodec.evaluation.people import find_fresh
 from nestcodec.evaluation.result import Score
+from nestcodec.privacy.holders import MIN_RECORDS
 
 _QUERIES = 4_000  # Records of one table whose nearest real records are looked up.
 _POOLED_QUERIES = 12_000

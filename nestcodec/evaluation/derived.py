@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.stats import rankdata
 
-from nestcodec.arrays import is_number
+from nestcodec.common.arrays import is_number
 from nestcodec.evaluation import views
 from nestcodec.evaluation.frames import REAL
 from nestcodec.evaluation.levels import Column, Level

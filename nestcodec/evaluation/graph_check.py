@@ -11,10 +11,10 @@ from math import erfc, sqrt
 import numpy as np
 import pyarrow as pa
 
+from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.evaluation import views
 from nestcodec.evaluation.independence import Conditioned, Variable, variable
 from nestcodec.evaluation.levels import Column, Level, read_levels, subsample
-from nestcodec.names import Path, dotted, is_inside
 
 Parents = Mapping[Path, Mapping[str, Collection[str]]]
 

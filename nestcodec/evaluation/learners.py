@@ -8,11 +8,11 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
 from threadpoolctl import threadpool_limits
 
+from nestcodec.common.names import is_inside
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
 from nestcodec.evaluation.levels import Column
 from nestcodec.evaluation.result import Score, Utility
-from nestcodec.names import is_inside
 
 _DETECT_ROWS = 20_000  # A side.
 _TRAINING_ROWS = 50_000

@@ -9,9 +9,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import SECONDS_A_DAY, decoded, is_list, is_number, is_quantity, list_parts, positions, ticks_a_day
+from nestcodec.common.arrays import (
+    SECONDS_A_DAY,
+    decoded,
+    is_list,
+    is_number,
+    is_quantity,
+    list_parts,
+    positions,
+    ticks_a_day,
+)
+from nestcodec.common.names import Path
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.names import Path
 
 _LARGEST = 1e100  # Stands for infinity, and can be squared and summed.
 

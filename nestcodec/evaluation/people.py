@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_string
-from nestcodec.counting import holders
+from nestcodec.common.arrays import is_string
+from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
-from nestcodec.identifiers import key_kind, personal_kind
-from nestcodec.names import Path, dotted, is_inside
+from nestcodec.privacy.holders import holders
+from nestcodec.privacy.identifiers import key_kind, personal_kind
 
 _FEWEST_PEOPLE = 20  # A second key with fewer, such as the sales staff, is a category.
 

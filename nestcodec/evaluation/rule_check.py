@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import hypergeom
 
+from nestcodec.common.names import dotted
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.evaluation.result import RuleCheck
-from nestcodec.names import dotted
 from nestcodec.rules import Field, Rows, Rule, find_rules
 
 _FALSE_ALARMS = 0.002  # For all the rules together.

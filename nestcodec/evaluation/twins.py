@@ -10,8 +10,8 @@ often. The pairing is that of the cross-match test, read in its other tail.
 import numpy as np
 from scipy.special import bdtrc, comb, logsumexp
 
-from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
+from nestcodec.privacy.holders import MIN_RECORDS
 
 NEIGHBOURS = 12  # Records around a set of twins, which show the local mix of the tables.
 

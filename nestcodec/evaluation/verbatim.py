@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import hypergeom
 
-from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.evaluation.people import count_holders, person_numbers
 from nestcodec.evaluation.result import Score, Verbatim
-from nestcodec.identifiers import is_placeholder
+from nestcodec.privacy.holders import MIN_RECORDS
+from nestcodec.privacy.identifiers import is_placeholder
 
 _FALSE_ALARMS = 0.0005  # For each field.
 _OWN = ("e-mail", "phone", "account")  # What two people hardly ever share.

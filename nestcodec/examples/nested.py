@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.examples.simulator import Noise, check_fields, intervened, logistic
+from nestcodec.examples.simulator import NoiseSource, check_fields, intervened, logistic
 
 
 class Clinic:
@@ -27,15 +27,15 @@ class Clinic:
         ]
 
     def sample(self, n: int, do: Mapping[str, Any] | None = None, seed: int = 0) -> pa.Table:
-        """Draw n patients. `do` sets `age`, or a field of every visit. Noise goes by patient and visit number."""
+        """Draw n patients. `do` sets `age`, or a field of every visit. NoiseSource goes by patient and visit number."""
         do = do or {}
         check_fields(do, ["age", "visits.severity", "visits.treated", "visits.score"])
-        first = Noise(n, seed, 0)
+        first = NoiseSource(n, seed, 0)
         age = intervened("age", 60 + 10 * first.normal(), do)
         z = (age - 60) / 10
         severity, attending, rounds = 0.5 * z + first.normal(), np.ones(n, bool), []
         for number in itertools.count(1):
-            u = Noise(n, seed, number)
+            u = NoiseSource(n, seed, number)
             severity = intervened("visits.severity", severity, do)
             treated = intervened("visits.treated", u.bernoulli(logistic(1.2 * severity - 0.3)), do)
             score = intervened("visits.score", 2 * severity - treated + 0.5 * u.normal(), do)

@@ -31,7 +31,7 @@ def check_fields(do: Mapping[str, Any], fields: Collection[str]) -> None:
             raise NestcodecError(f"The simulator has no field {path!r} to set. {suggestion(path, fields)}")
 
 
-class Noise:
+class NoiseSource:
     """The random numbers of one field, for n records.
 
     Arguments that may depend on other fields only transform draws already made, so a record keeps its noise under
@@ -82,7 +82,7 @@ class Noise:
 class Simulator:
     """A causal model of flat records.
 
-    `mechanisms` gives each field, causes first, a function of its `Noise` and of its parents. The parents are read
+    `mechanisms` gives each field, causes first, a function of its `NoiseSource` and of its parents. These are read
     from the function's parameter names, so the graph cannot disagree with the data. `treatments` names the fields
     that are of interest to set.
 
@@ -109,7 +109,7 @@ class Simulator:
         check_fields(do, self.mechanisms)
         columns: dict[str, np.ndarray] = {}
         for index, (field, mechanism) in enumerate(self.mechanisms.items()):
-            drawn = mechanism(Noise(n, seed, index), *(columns[parent] for parent in self.parents(field)))
+            drawn = mechanism(NoiseSource(n, seed, index), *(columns[parent] for parent in self.parents(field)))
             columns[field] = intervened(field, drawn, do)
         return pa.table(columns)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.fs
 
-from nestcodec.arrays import refuse_duplicate_names
+from nestcodec.common.arrays import refuse_duplicate_names
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files.formats import TABLE_FORMATS, compression_of, format_suffix, read_bytes
 from nestcodec.files.int96 import ParquetSource, distant_columns

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import all_match, any_match, matches
+from nestcodec.common.arrays import all_match, any_match, matches
+from nestcodec.common.read_options import ReadOptions, spelled
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files import spellings
-from nestcodec.read_options import ReadOptions, spelled
 
 # Among numbers, dates or booleans these can only mean "no value".
 MISSING = r"|\?|n/?a|nan|nat|null|none|<na>|\\n|\.|-+|–|—|0000-00-00( 00:00:00)?|#(n/a|div/0!|value!|ref!|num!|null!)"

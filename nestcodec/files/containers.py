@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list
+from nestcodec.common.arrays import is_list
+from nestcodec.common.read_options import OTHER_KEYS
 from nestcodec.errors import NestcodecError
 from nestcodec.files.objects import Builder, Objects
 from nestcodec.files.scalars import from_scalars
-from nestcodec.read_options import OTHER_KEYS
 
 
 class PythonBuilder(Builder):

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from nestcodec.arrays import any_match, matches, refuse_duplicate_names
+from nestcodec.common.arrays import any_match, matches, refuse_duplicate_names
+from nestcodec.common.read_options import ReadOptions, spelled
 from nestcodec.errors import NestcodecError
 from nestcodec.files.columns import MISSING, refuse_unknown, typed_columns, without
 from nestcodec.files.quoting import standard_quotes
 from nestcodec.files.rendering import unescape_formulas
-from nestcodec.read_options import ReadOptions, spelled
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 60, 4_000_000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")

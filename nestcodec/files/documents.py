@@ -14,10 +14,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.common.read_options import ReadOptions, spelled
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.columns import refuse_unknown, typed_columns, without
 from nestcodec.files.objects import Builder, keyed_by_data
-from nestcodec.read_options import ReadOptions, spelled
 
 _SPACE = re.compile(r"\s*")
 _GEOMETRY_DEPTHS = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}

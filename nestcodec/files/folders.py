@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.fs
 
-from nestcodec.arrays import all_match
+from nestcodec.common.arrays import all_match
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files.columnar import columnar_format
 from nestcodec.files.formats import TABLE_FORMATS, format_suffix

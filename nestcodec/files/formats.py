@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from nestcodec.common.read_options import spelled
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike
-from nestcodec.read_options import spelled
 
 TABLE_FORMATS = {
     ".parquet": "parquet",

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import refuse_duplicate_names
+from nestcodec.common.arrays import refuse_duplicate_names
 from nestcodec.errors import NestcodecError
 from nestcodec.files.containers import PythonBuilder
 from nestcodec.files.datasets import ARROW_DATASETS, Scanned, from_scanner, prepared

@@ -5,12 +5,12 @@ from typing import Any
 
 import networkx as nx
 
+from nestcodec.common.read_options import ReadOptions
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike
 from nestcodec.files.delimited import rows_of, standard_text
 from nestcodec.files.dot import parse_dot
 from nestcodec.files.formats import format_of, read_text, reading
-from nestcodec.read_options import ReadOptions
 
 _FORMATS = {".dot": "dot", ".gv": "dot", ".dag": "dot", ".gml": "gml", ".csv": "csv", ".tsv": "tsv", ".txt": "csv"}
 _CAUSES = {"source", "src", "from", "cause", "parent", "tail", "origin", "start", "node1"}

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.fs
 
-from nestcodec.arrays import SECONDS_A_DAY, TICKS_A_SECOND
+from nestcodec.common.arrays import SECONDS_A_DAY, TICKS_A_SECOND
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files.variants import leaves
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import offsets_of
+from nestcodec.common.arrays import offsets_of
+from nestcodec.common.read_options import OTHER_KEYS
 from nestcodec.errors import NestcodecError
-from nestcodec.read_options import OTHER_KEYS
 
 Objects = Sequence[Mapping[Any, Any]]
 

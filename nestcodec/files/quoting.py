@@ -8,9 +8,9 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import any_match
+from nestcodec.common.arrays import any_match
+from nestcodec.common.read_options import spelled
 from nestcodec.errors import NestcodecError
-from nestcodec.read_options import spelled
 
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _NONE = spelled("quoting", "none")

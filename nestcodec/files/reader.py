@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from nestcodec.common.read_options import ReadOptions
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike
 from nestcodec.files.columnar import columnar_format, open_columnar
@@ -14,7 +15,6 @@ from nestcodec.files.documents import read_documents
 from nestcodec.files.folders import partition_values, table_files
 from nestcodec.files.formats import format_of, read_text, reading
 from nestcodec.files.variants import widened
-from nestcodec.read_options import ReadOptions
 
 
 def read(path: PathLike, **options: Any) -> pa.Table:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import (
+from nestcodec.common.arrays import (
     any_match,
     decoded,
     decoded_type,
@@ -20,8 +20,8 @@ from nestcodec.arrays import (
     matches,
     offsets_of,
 )
+from nestcodec.common.read_options import OTHER_KEYS
 from nestcodec.errors import NestcodecError
-from nestcodec.read_options import OTHER_KEYS
 
 TEXT = pa.large_string()
 # Text that already starts with apostrophes gets one more, so that reading can undo the escape exactly.

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import all_match, any_match, joined, matches
+from nestcodec.common.arrays import all_match, any_match, joined, matches
 
 # Every way to read some texts, by the value of the option (`decimal` or `date_order`) that would select it.
 Readings = dict[str, pa.Array]

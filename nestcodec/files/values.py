@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import TICKS_A_SECOND, decoded_type, is_number, is_string, is_text
+from nestcodec.common.arrays import TICKS_A_SECOND, decoded_type, is_number, is_string, is_text
 from nestcodec.errors import NestcodecError
 from nestcodec.files import spellings
 

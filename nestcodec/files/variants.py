@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_bytes, is_string, list_parts
+from nestcodec.common.arrays import is_bytes, is_string, list_parts
 
 Place = tuple[str, ...]  # the field names that lead to a leaf
 _VIEWS = (pa.string_view(), pa.binary_view())

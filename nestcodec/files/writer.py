@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nestcodec.arrays import decoded_type, joined, refuse_duplicate_names
+from nestcodec.common.arrays import decoded_type, joined, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike, check_destination, replacing
 from nestcodec.files.formats import compression_of, format_of, format_suffix, open_stream

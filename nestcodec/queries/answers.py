@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arguments import fresh_seed, shard_of, whole_number
-from nestcodec.arrays import refuse_missing_columns
 from nestcodec.codecs.plan import Report
+from nestcodec.common.arguments import fresh_seed, shard_of, whole_number
+from nestcodec.common.arrays import refuse_missing_columns
+from nestcodec.common.names import dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files import as_dataset
-from nestcodec.names import dotted
-from nestcodec.network import Network
+from nestcodec.files.streams import tables
 from nestcodec.queries.causality import check_interventions, is_exact, needless, protections
 from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
 from nestcodec.queries.drawing import Drawer, Job, numbered
@@ -26,13 +26,13 @@ from nestcodec.queries.results import changed_records, drawn_records
 from nestcodec.queries.scoring import log_probs
 from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
+from nestcodec.runtime.compiled import Network
 from nestcodec.schemas.adapter import Rendering
 from nestcodec.schemas.maps import regrouped
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
 from nestcodec.schemas.types import as_records, record_type
-from nestcodec.streams import tables
 
 Drawn = Iterator[tuple[pa.Array, Report]]
 _BATCHES_AN_ARM = 24

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs_causal import CausalGraph, CausalStructCodec
+from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.errors import NestcodecError, warn
-from nestcodec.names import Path, dotted, is_inside
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.build import causal_structs

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.codecs.plan import Report
+from nestcodec.common.names import dotted
 from nestcodec.errors import NestcodecError
-from nestcodec.names import dotted
 from nestcodec.queries.drawing import Drawer, Job
 from nestcodec.queries.wishes import Demand
 from nestcodec.schemas.nested import WEIGHTED

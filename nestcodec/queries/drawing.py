@@ -11,16 +11,17 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.batches import level_sizes, pad_items, pad_rows
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Draw, Report
-from nestcodec.codecs.values import Tree, map_rows
-from nestcodec.compiling import put
+from nestcodec.codecs.values import map_rows
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, warn
-from nestcodec.names import Path, dotted
-from nestcodec.network import Mode, Network, Request
+from nestcodec.nn.compiling import put
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Tree
 from nestcodec.queries.sizing import ROOM
 from nestcodec.queries.wishes import Demand
+from nestcodec.runtime.batches import level_sizes, pad_items, pad_rows
+from nestcodec.runtime.compiled import Mode, Network, Request
 from nestcodec.schemas.adapter import Ordering, Rendering
 from nestcodec.schemas.leaves import NumberAdapter
 from nestcodec.schemas.nested import ListAdapter, StructAdapter

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_list, is_quantity, list_parts, positions, valid_rows
 from nestcodec.codecs.plan import Report
+from nestcodec.common.arrays import is_list, is_quantity, list_parts, positions, valid_rows
+from nestcodec.common.names import dotted
 from nestcodec.errors import NestcodecError, warn
-from nestcodec.names import dotted
 from nestcodec.queries.wishes import as_values
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.grid import raw

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, list_parts, make_lists, make_struct, valid_rows
 from nestcodec.codecs.plan import Action
-from nestcodec.names import Path
+from nestcodec.common.arrays import is_list, list_parts, make_lists, make_struct, valid_rows
+from nestcodec.common.names import Path
 from nestcodec.queries.conditioning import choose_draws
 from nestcodec.queries.drawing import Drawer
 from nestcodec.queries.wishes import Demand

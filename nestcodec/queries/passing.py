@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import decoded, decoded_type, is_list, list_parts, make_lists, positions
-from nestcodec.read_options import OTHER_KEYS
+from nestcodec.common.arrays import decoded, decoded_type, is_list, list_parts, make_lists, positions
+from nestcodec.common.read_options import OTHER_KEYS
+from nestcodec.files.streams import tables
 from nestcodec.schemas.metadata import pandas_note
 from nestcodec.schemas.objects import is_regrouped
 from nestcodec.schemas.paths import Span, Steps
 from nestcodec.schemas.types import item_field, plain, simplify, with_item
-from nestcodec.streams import tables
 
 Settings = list[tuple[Steps, np.ndarray]]  # the way on to each field that `do` sets, and the rows in which it does
 

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import is_list
 from nestcodec.codecs.plan import Action
-from nestcodec.names import Path, is_inside
+from nestcodec.common.arrays import is_list
+from nestcodec.common.names import Path, is_inside
+from nestcodec.files.streams import tables
 from nestcodec.queries.passing import merged_schema, passed_through
 from nestcodec.queries.wishes import Demand
 from nestcodec.related.pruning import released_layout
@@ -17,7 +18,6 @@ from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.metadata import has_fixed_labels, released_schema
 from nestcodec.schemas.paths import names
 from nestcodec.schemas.types import Dictionaries, as_batch, as_records, field_paths, innermost
-from nestcodec.streams import tables
 
 
 def sample_schema(schema: pa.Schema, labels: Dictionaries) -> pa.Schema:

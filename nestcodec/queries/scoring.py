@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.batches import batch, cut, record_sizes
 from nestcodec.codecs.values import map_rows
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import warn
-from nestcodec.names import Path, dotted
-from nestcodec.network import Network
+from nestcodec.runtime.batches import batch, cut, record_sizes
+from nestcodec.runtime.compiled import Network
 from nestcodec.schemas.nested import StructAdapter
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.batches import level_sizes
 from nestcodec.codecs import CategoricalCodec, Codec, ListCodec, NumericalCodec
+from nestcodec.runtime.batches import level_sizes
 
 ROOM = 1.25  # for lists a little longer than those in training
 _MOST_ROWS = 4096

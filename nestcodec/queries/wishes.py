@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, is_quantity, ticks_a_day
 from nestcodec.codecs.plan import Action
+from nestcodec.common.arrays import is_list, is_quantity, ticks_a_day
+from nestcodec.common.names import dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
-from nestcodec.names import dotted
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.adapter import Wish
 from nestcodec.schemas.objects import is_text_map

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import decoded, is_number, offsets_of
+from nestcodec.common.arrays import decoded, is_number, offsets_of
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.frames import as_table
 from nestcodec.files.variants import cast, large_text, schema_with_leaves

@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 
-from nestcodec.arrays import decoded_type
+from nestcodec.common.arrays import decoded_type
 from nestcodec.related.layout import LAYOUT_KEY, Layout
 from nestcodec.schemas.metadata import released_schema
 

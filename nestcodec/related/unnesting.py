@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import (
+from nestcodec.common.arrays import (
     decoded,
     decoded_type,
     is_list,

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nestcodec.counting import MIN_RECORDS
 from nestcodec.evaluation import Evaluation, Score
 from nestcodec.evaluation.comparison import Comparison
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.report import plots
 from nestcodec.report.disclosure import shares
 from nestcodec.report.markup import element, figure, grid, note, table

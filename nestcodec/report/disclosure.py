@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.ticker import MaxNLocator
 
-from nestcodec.arrays import is_string
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.common.arrays import is_string
 from nestcodec.evaluation.frames import REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level, tick_seconds
 from nestcodec.evaluation.people import count_holders
-from nestcodec.identifiers import is_contact
+from nestcodec.privacy.holders import MIN_RECORDS
+from nestcodec.privacy.identifiers import is_contact
 
 
 @dataclass(frozen=True)

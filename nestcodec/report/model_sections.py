@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.ticker import MaxNLocator
 
-from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.frames import REAL
 from nestcodec.evaluation.levels import Column, Level, read_levels
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.report import plots
 from nestcodec.report.disclosure import common_values, inner_range, label, python_value
 from nestcodec.report.markup import element, figure, note, table

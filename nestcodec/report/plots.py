@@ -15,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nestcodec.arrays import SECONDS_A_DAY
+from nestcodec.common.arrays import SECONDS_A_DAY
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.report.disclosure import Cells, cells_of, label, shares
 

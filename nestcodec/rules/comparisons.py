@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nestcodec.arrays import SECONDS_A_DAY
+from nestcodec.common.arrays import SECONDS_A_DAY
 from nestcodec.rules.expressions import Expression, agree, call, field, number, partners
 from nestcodec.rules.rows import calendar_part, calendar_parts
 from nestcodec.rules.terms import Term, Terms

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import SECONDS_A_DAY
+from nestcodec.common.arrays import SECONDS_A_DAY
 
 _FURTHEST = 9e10  # Seconds from 1970: thousands of years, and still inside every calendar.
 _PARTS = {"year": pc.year, "month": pc.month, "day": pc.day, "weekday": pc.day_of_week, "hour": pc.hour}

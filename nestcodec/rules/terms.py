@@ -8,7 +8,7 @@ from itertools import combinations, islice
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_number
+from nestcodec.common.arrays import is_number
 from nestcodec.rules.expressions import Expression, call, field
 from nestcodec.rules.rows import Rows, calendar_parts, is_instant
 

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import valid_rows
 from nestcodec.codecs import Codec
 from nestcodec.codecs.plan import Action, Gate, Order
 from nestcodec.codecs.protocol import total_loss
-from nestcodec.codecs.values import Tree
+from nestcodec.common.arrays import valid_rows
+from nestcodec.common.names import Path, field_error, is_inside
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, field_error, is_inside
+from nestcodec.nn.types import Tree
 from nestcodec.schemas.paths import Steps
 
 ORDERED = 2**30  # sources from here up are options of orders; those below are factual rows

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, is_quantity, is_text, stored
 from nestcodec.codecs import (
     CategoricalCodec,
     Codec,
@@ -24,8 +23,9 @@ from nestcodec.codecs import (
 from nestcodec.codecs.fields import DecoderName, FieldsCodec
 from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.graph import members, nodes_and_edges
+from nestcodec.common.arrays import is_list, is_quantity, is_text, stored
+from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.names import Path, dotted, is_inside
 from nestcodec.schemas.paths import find_field
 from nestcodec.schemas.types import MAX_FIELDS, field_paths, item_field, plain, record_type
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import stored
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.common.arrays import stored
+from nestcodec.common.names import Path, field_error
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, field_error
+from nestcodec.privacy.holders import MIN_RECORDS
 
 
 class Column(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_number, is_text, joined
-from nestcodec.names import Path, field_error
+from nestcodec.common.arrays import is_number, is_text, joined
+from nestcodec.common.names import Path, field_error
 
 _is = pa.types
 _ZONE = r"[T ].*(Z|[-+]\d\d(:?\d\d)?)$"

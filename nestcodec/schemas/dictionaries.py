@@ -6,7 +6,7 @@ import networkx as nx
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.names import Path, field_error
+from nestcodec.common.names import Path, field_error
 
 _MOST_LABELS = 100_000
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import ticks_a_day
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.common.arrays import ticks_a_day
+from nestcodec.privacy.holders import MIN_RECORDS
 
 _MOST_DECIMALS = 8
 _EXACT = 2.0**46  # a pair of 32-bit floats holds whole numbers up to here, with room for sums

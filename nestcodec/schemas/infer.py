@@ -6,14 +6,14 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, list_parts, stored, valid_rows
 from nestcodec.codecs import Codec, ConstantCodec, ListCodec, OptionalCodec, StructCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs_causal import CausalStructCodec
 from nestcodec.codecs_causal.struct import refuse_unplaced
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.common.arrays import is_list, list_parts, stored, valid_rows
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion, warn
-from nestcodec.names import Path, dotted
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.alike import made_alike
 from nestcodec.schemas.build import causal_structs, unplaced

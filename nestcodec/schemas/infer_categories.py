@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_string, is_text, stored
 from nestcodec.codecs import CategoricalCodec
 from nestcodec.codecs.categorical import RARE
-from nestcodec.counting import MIN_RECORDS, holders
-from nestcodec.identifiers import is_contact, is_placeholder
+from nestcodec.common.arrays import is_string, is_text, stored
+from nestcodec.privacy.holders import MIN_RECORDS, holders
+from nestcodec.privacy.identifiers import is_contact, is_placeholder
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.labelled import TextAdapter

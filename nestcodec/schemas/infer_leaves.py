@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_quantity, is_text, stored
 from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec, ListCodec, NumericalCodec, text_codec
 from nestcodec.codecs.numerical import ATOMS
 from nestcodec.codecs.scale import Scale
-from nestcodec.counting import MIN_RECORDS
-from nestcodec.identifiers import can_be_key, name_words
+from nestcodec.common.arrays import is_quantity, is_text, stored
+from nestcodec.privacy.holders import MIN_RECORDS
+from nestcodec.privacy.identifiers import can_be_key, name_words
+from nestcodec.privacy.vocabulary import KEY_ENDINGS
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.characters import to_points
 from nestcodec.schemas.column import Column
@@ -25,7 +26,6 @@ from nestcodec.schemas.marginals import MOST_ATOMS, infer_scale, infer_survival
 from nestcodec.schemas.nested import ListAdapter, too_long
 from nestcodec.schemas.stand_ins import key_format
 from nestcodec.schemas.types import Dictionaries
-from nestcodec.vocabulary import KEY_ENDINGS
 
 EVIDENCE = 20  # coincidences that a rule must rule out before it is believed
 _CHARACTERS_A_PASS = 40_000

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_text, spans
-from nestcodec.counting import MIN_RECORDS, holders
+from nestcodec.common.arrays import is_text, spans
+from nestcodec.privacy.holders import MIN_RECORDS, holders
 from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.grid import limits, raw
 

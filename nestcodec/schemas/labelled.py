@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import make_lists, valid_rows
 from nestcodec.codecs import EitherCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs.values import Code, Labelled, Nullable, Tree
+from nestcodec.codecs.values import Code, Labelled, Nullable
+from nestcodec.common.arrays import make_lists, valid_rows
+from nestcodec.nn.types import Tree
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
 from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.grid import raw

@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_text, make_struct, valid_rows
 from nestcodec.codecs import CategoricalCodec, ConstantCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import SHIFTED, Action
 from nestcodec.codecs.scale import FAR, Scale
-from nestcodec.codecs.values import Code, Number, Tree
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.codecs.values import Code, Number
+from nestcodec.common.arrays import is_text, make_struct, valid_rows
+from nestcodec.common.names import dotted
 from nestcodec.errors import suggestion, warn
-from nestcodec.names import dotted
+from nestcodec.nn.types import Tree
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.adapter import Adapter, Ordering, Rendering, Unseen, Wish, gather, leaf_orders
 from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.keys import KeyFormat

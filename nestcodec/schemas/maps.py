@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import decoded, decoded_type, is_list, list_parts, make_lists, offsets_of, valid_rows
+from nestcodec.common.arrays import decoded, decoded_type, is_list, list_parts, make_lists, offsets_of, valid_rows
+from nestcodec.common.names import Path
+from nestcodec.common.read_options import OTHER_KEYS
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path
-from nestcodec.read_options import OTHER_KEYS
 from nestcodec.schemas.types import item_field, plain, simplify
 
 Entries = tuple[np.ndarray, pa.StructArray]  # keys and values, with the row that holds each

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 from nestcodec.codecs.lists import MAX_LENGTH
 from nestcodec.codecs.numerical import ATOMS
 from nestcodec.codecs.scale import Scale
-from nestcodec.counting import MIN_RECORDS, extremes, holders
+from nestcodec.privacy.holders import MIN_RECORDS, extremes, holders
 
 MOST_ATOMS = 1024
 _MOST_SPIKES = 224  # with the other knots, their edges fit a table of 512

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import is_list, is_string
-from nestcodec.names import Path
+from nestcodec.common.arrays import is_list, is_string
+from nestcodec.common.names import Path
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter
 from nestcodec.schemas.types import Dictionaries, field_paths, innermost, item_field, with_item

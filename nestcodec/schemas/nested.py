@@ -8,14 +8,15 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arrays import list_parts, make_lists, positions, spans, valid_rows
 from nestcodec.codecs import ListCodec, OptionalCodec
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs.plan import Action, ListOrders
 from nestcodec.codecs.protocol import total_loss
-from nestcodec.codecs.values import Nullable, Ragged, Tree, map_rows
+from nestcodec.codecs.values import Nullable, Ragged, map_rows
+from nestcodec.common.arrays import list_parts, make_lists, positions, spans, valid_rows
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, dotted
+from nestcodec.nn.types import Tree
 from nestcodec.schemas.adapter import NOWHERE, Adapter, Ordering, Rendering, Unseen, Wish, blank_gate, fix
 from nestcodec.schemas.paths import Span
 

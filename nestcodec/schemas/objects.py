@@ -7,9 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import decoded, decoded_type, is_list, is_number, is_string, list_parts, make_lists, valid_rows
-from nestcodec.names import Path, field_error
-from nestcodec.read_options import OTHER_KEYS
+from nestcodec.common.arrays import (
+    decoded,
+    decoded_type,
+    is_list,
+    is_number,
+    is_string,
+    list_parts,
+    make_lists,
+    valid_rows,
+)
+from nestcodec.common.names import Path, field_error
+from nestcodec.common.read_options import OTHER_KEYS
 
 Convert = Callable[[pa.Array, pa.DataType, Path], pa.Array]
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nestcodec.arrays import is_list
+from nestcodec.common.arrays import is_list
+from nestcodec.common.names import ROWS, Path, dotted, field_error
 from nestcodec.errors import NestcodecError, suggestion
-from nestcodec.names import ROWS, Path, dotted, field_error
 from nestcodec.schemas.types import field_paths
 
 

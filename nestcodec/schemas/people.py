@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_quantity, is_string, valid_rows
 from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec
-from nestcodec.identifiers import can_be_key, is_contact, is_placeholder, key_kind, names_a_thing, personal_kind
-from nestcodec.names import Path, is_inside
+from nestcodec.common.arrays import is_quantity, is_string, valid_rows
+from nestcodec.common.names import Path, is_inside
+from nestcodec.privacy.identifiers import can_be_key, is_contact, is_placeholder, key_kind, names_a_thing, personal_kind
 from nestcodec.schemas.build import causal_structs, structs, unwrapped
 from nestcodec.schemas.grid import raw
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from nestcodec.arrays import valid_rows
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.match import ANY, Match
-from nestcodec.counting import MIN_RECORDS, holders
+from nestcodec.common.arrays import valid_rows
+from nestcodec.privacy.holders import MIN_RECORDS, holders
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.infer_leaves import EVIDENCE, fit_number

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec import vocabulary
-from nestcodec.arrays import is_string, is_text, positions, spans
-from nestcodec.codecs.noise import Noise
-from nestcodec.counting import MIN_RECORDS
-from nestcodec.names import Path, dotted
+from nestcodec.common.arrays import is_string, is_text, positions, spans
+from nestcodec.common.names import Path, dotted
+from nestcodec.nn.noise import Noise
+from nestcodec.privacy import vocabulary
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.column import Column
 from nestcodec.schemas.grid import Grid, raw

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import (
+from nestcodec.common.arrays import (
     decoded_type,
     is_bytes,
     is_list,
@@ -19,8 +19,8 @@ from nestcodec.arrays import (
     stored,
     valid_rows,
 )
+from nestcodec.common.names import Path, dotted, field_error
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path, dotted, field_error
 from nestcodec.schemas.conversion import converted
 from nestcodec.schemas.objects import is_regrouped, regrouped
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import safetensors
 
 from nestcodec.codecs.protocol import Params
+from nestcodec.common.history import History
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files import replacing
 from nestcodec.files.atomic import PathLike
-from nestcodec.history import History
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.types import record_type
 from nestcodec.storage import container, format1, weights

@@ -23,7 +23,7 @@ from nestcodec.codecs.scale import Scale, Scaling
 from nestcodec.codecs.stacking import Arrangement
 from nestcodec.codecs_causal import CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.struct import ROLES
-from nestcodec.names import Path, field_error
+from nestcodec.common.names import Path, field_error
 from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.alike import padded_again
 from nestcodec.schemas.grid import Grid

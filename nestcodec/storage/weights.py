@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from nestcodec.codecs import CategoricalCodec, Codec, EitherCodec, ListCodec, NumericalCodec, OptionalCodec
-from nestcodec.codecs.decoders import Wiring
 from nestcodec.codecs.fields import FieldsCodec
-from nestcodec.codecs.pooled import routes
 from nestcodec.codecs.protocol import Params
 from nestcodec.errors import NestcodecError
-from nestcodec.network import initial_params, is_fixed
+from nestcodec.nn.decoders import Wiring
+from nestcodec.nn.pooled import routes
+from nestcodec.runtime.compiled import initial_params, is_fixed
 from nestcodec.storage.container import Weights
 
 Named = Iterator[tuple[str, np.ndarray]]

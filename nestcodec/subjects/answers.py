@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.arguments import fresh_seed, shard_of
-from nestcodec.arrays import list_parts, refuse_missing_columns, valid_rows
+from nestcodec.common.arguments import fresh_seed, shard_of
+from nestcodec.common.arrays import list_parts, refuse_missing_columns, valid_rows
+from nestcodec.common.names import ROWS, dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
-from nestcodec.names import ROWS, dotted
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.effects import Effect
 from nestcodec.queries.passing import merged_schema

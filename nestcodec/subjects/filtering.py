@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nestcodec.codecs.plan import Action
+from nestcodec.common.names import dotted, field_error
 from nestcodec.errors import NestcodecError
-from nestcodec.names import dotted, field_error
 from nestcodec.queries.wishes import Demand, read_given
 from nestcodec.related.nesting import taken
 from nestcodec.schemas.paths import names

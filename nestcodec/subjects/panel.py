@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import decoded, list_parts, offsets_of, refuse_missing_columns, valid_rows
 from nestcodec.codecs.lists import MAX_LENGTH
-from nestcodec.counting import MIN_RECORDS
+from nestcodec.common.arrays import decoded, list_parts, offsets_of, refuse_missing_columns, valid_rows
+from nestcodec.common.names import ROWS
 from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.files.rendering import json_texts
-from nestcodec.identifiers import can_be_key
-from nestcodec.names import ROWS
+from nestcodec.privacy.holders import MIN_RECORDS
+from nestcodec.privacy.identifiers import can_be_key
 from nestcodec.related.nesting import as_lists, sort_key, taken
 from nestcodec.schemas.people import group_numbers, value_numbers
 

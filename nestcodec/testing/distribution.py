@@ -3,10 +3,10 @@
 import chex
 import numpy as np
 
-from nestcodec.batches import record_sizes
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs.values import Array, Tree
-from nestcodec.compiling import jit
+from nestcodec.nn.compiling import jit
+from nestcodec.nn.types import Array, Tree
+from nestcodec.runtime.batches import record_sizes
 from nestcodec.testing.obedience import given_values_weigh_their_probability
 from nestcodec.testing.sites import as_numbers, is_leaf, rows_of, takes_orders
 from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Specimen, require

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.arrays import spans
-from nestcodec.batches import gather, record_sizes
 from nestcodec.codecs import Codec, LeafCodec
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs.values import Tree, count_rows, is_ragged
-from nestcodec.compiling import jit
+from nestcodec.codecs.values import count_rows, is_ragged
+from nestcodec.common.arrays import spans
+from nestcodec.nn.compiling import jit
+from nestcodec.nn.types import Tree
+from nestcodec.runtime.batches import gather, record_sizes
 from nestcodec.testing.sites import make_orders, rows_of, takes_orders
 from nestcodec.testing.specimen import CLOSE, Specimen, require, require_same_rows
 

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs.values import Number, Tree, is_scalar
+from nestcodec.codecs.values import Number, is_scalar
+from nestcodec.nn.types import Tree
 from nestcodec.testing.sites import Command, Site, as_numbers, rows_of, takes_orders
 from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Outcome, Specimen, require, require_same_rows
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.arrays import positions
 from nestcodec.codecs import Codec, EitherCodec, ListCodec, OptionalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.fields import FieldsCodec
 from nestcodec.codecs.plan import Action, Gate, ListOrders, Order
-from nestcodec.codecs.values import Code, Number, Ragged, Tree, count_rows, is_scalar, map_rows
+from nestcodec.codecs.values import Code, Number, Ragged, count_rows, is_scalar, map_rows
+from nestcodec.common.arrays import positions
+from nestcodec.nn.types import Tree
 
 Steps = tuple[str | int, ...]
 _POSITIONS = 2  # of a list: the first item, and one that has a past

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs import Codec
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import Params, Socket, total_loss
-from nestcodec.codecs.values import Array, Tree
-from nestcodec.compiling import jit
-from nestcodec.network import is_fixed
+from nestcodec.nn.compiling import jit
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
+from nestcodec.runtime.compiled import is_fixed
 from nestcodec.testing.sites import Command, Site, find_sites, make_orders, takes_orders
 
 ERRORS_ALLOWED = 5

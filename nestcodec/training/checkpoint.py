@@ -10,9 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nestcodec.codecs.values import Tree
 from nestcodec.errors import NestcodecError
 from nestcodec.files import replacing
+from nestcodec.nn.types import Tree
 
 _MARK = "nestcodec checkpoint"
 

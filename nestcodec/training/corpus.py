@@ -15,14 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import is_list, is_quantity, is_text, list_parts, valid_rows
+from nestcodec.common.arrays import is_list, is_quantity, is_text, list_parts, valid_rows
+from nestcodec.common.names import Path
 from nestcodec.errors import NestcodecError
-from nestcodec.names import Path
+from nestcodec.files.streams import tables
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.people import Declared, survey
 from nestcodec.schemas.types import as_records
-from nestcodec.streams import tables
 from nestcodec.training.processes import gathered
 
 MIN_TRAINING_RECORDS = 10

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.batches import Batch, batch, capacities_for, cut, record_sizes
-from nestcodec.codecs.values import Tree, is_scalar
+from nestcodec.codecs.values import is_scalar
+from nestcodec.nn.types import Tree
+from nestcodec.runtime.batches import Batch, batch, capacities_for, cut, record_sizes
 from nestcodec.schemas.labelled import TextAdapter
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.training.corpus import Corpus

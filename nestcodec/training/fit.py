@@ -11,17 +11,18 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from threadpoolctl import threadpool_limits
 
-from nestcodec.arguments import fresh_seed
 from nestcodec.codecs import Codec
 from nestcodec.codecs.fields import DecoderName
+from nestcodec.common.arguments import fresh_seed
+from nestcodec.common.names import ROWS
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.evaluation.graph_check import Finding, check_graph
 from nestcodec.files import as_dataset
 from nestcodec.files.atomic import PathLike, check_destination
 from nestcodec.model import Model
-from nestcodec.names import ROWS
 from nestcodec.queries.results import sample_schema
 from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
+from nestcodec.schemas.from_schema import opened
 from nestcodec.schemas.infer import infer
 from nestcodec.schemas.maps import regrouped
 from nestcodec.schemas.metadata import released_labels
@@ -34,7 +35,6 @@ from nestcodec.training.corpus import MIN_TRAINING_RECORDS, open_corpus
 from nestcodec.training.loop import Training
 from nestcodec.training.processes import agreed
 from nestcodec.training.schedule import Limits
-from nestcodec.trees import opened
 
 
 def fit(

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from nestcodec.codecs.protocol import Params
-from nestcodec.codecs.values import Array
-from nestcodec.network import is_fixed
+from nestcodec.nn.types import Array
+from nestcodec.runtime.compiled import is_fixed
 
 
 class Slot(NamedTuple):

@@ -12,13 +12,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from nestcodec.batches import Batch
 from nestcodec.codecs.protocol import Params
-from nestcodec.codecs.values import Array
+from nestcodec.common.history import History
+from nestcodec.common.progress import progress_bar
 from nestcodec.errors import NestcodecError, warn
-from nestcodec.history import History
-from nestcodec.network import initial_params
-from nestcodec.progress import progress_bar
+from nestcodec.nn.types import Array
+from nestcodec.runtime.batches import Batch
+from nestcodec.runtime.compiled import initial_params
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import Corpus
@@ -52,8 +52,10 @@ class Training:
         self.flattening = Flattening.of(params)
         self.best, self.fixed = self.flattening.split(params)
         constants = Constants.of(self.flattening, self.fixed, self.records, self.feed.records_a_step)
-        brief = self.schedule.planned * self.feed.records_a_step * self.values_a_record < _VALUES_WORTH_OPTIMISING
-        self.stepper = Stepper(root.codec, self.flattening, constants, corpus.records / self.records, brief)
+        compile_quickly = (
+            self.schedule.planned * self.feed.records_a_step * self.values_a_record < _VALUES_WORTH_OPTIMISING
+        )
+        self.stepper = Stepper(root.codec, self.flattening, constants, corpus.records / self.records, compile_quickly)
         self.state = self.stepper.placed(initial_state(self.flattening, self.best))
         self.history, self.step, self.position = History(corpus.total), 0, Position()
         self.began, self.time_spent = time.monotonic(), 0.0

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from nestcodec.batches import Batch
 from nestcodec.codecs import Codec
 from nestcodec.codecs.protocol import is_loss, total_loss
-from nestcodec.codecs.values import Array
-from nestcodec.network import losses
+from nestcodec.nn.types import Array
+from nestcodec.runtime.batches import Batch
+from nestcodec.runtime.compiled import losses
 from nestcodec.training.flattening import Flattening
 
 # A flexible term costs _PRIOR_WEIGHT log(1 + _PRIOR_RIDGE r / _PRIOR_WEIGHT) nats over the data, where r is its squared

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from nestcodec.codecs.values import Array
+from nestcodec.nn.types import Array
 from nestcodec.training.flattening import Flattening, Slot
 
 _ADAM = optax.scale_by_adam(b1=0.9, b2=0.99)

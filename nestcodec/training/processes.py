@@ -9,7 +9,7 @@ import pyarrow as pa
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from nestcodec.codecs.values import Array
+from nestcodec.nn.types import Array
 
 
 @cache

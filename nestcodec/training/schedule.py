@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nestcodec.history import History
+from nestcodec.common.history import History
 
 _PEAK_RATE = 0.02
 _WARM_UP = 20

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from nestcodec.batches import Batch
 from nestcodec.codecs import Codec
-from nestcodec.codecs.values import Array, Tree
-from nestcodec.compiling import jit, put
+from nestcodec.nn.compiling import jit, put
+from nestcodec.nn.types import Array, Tree
+from nestcodec.runtime.batches import Batch
 from nestcodec.training.flattening import Flattening
 from nestcodec.training.objective import Constants, loss_and_gradient
 from nestcodec.training.optimiser import State, pace, update
@@ -46,7 +46,7 @@ class Stepped(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def _compiled(codec: Codec, flattening: Flattening, mesh: Mesh, brief: bool) -> tuple[Any, Any]:
+def _compiled(codec: Codec, flattening: Flattening, mesh: Mesh, compile_quickly: bool) -> tuple[Any, Any]:
     """Give the steps, and the optimiser's update alone. Refits of one tree share them."""
 
     def learn(state: State, constants: Constants, paces: Array, gradient: Array, rate: Array) -> State:
@@ -60,15 +60,17 @@ def _compiled(codec: Codec, flattening: Flattening, mesh: Mesh, brief: bool) -> 
 
         return jax.lax.fori_loop(0, stack.size, step, Stepped(state, jnp.float32(0), jnp.zeros_like(state.weights)))
 
-    return jit(steps, brief), jit(learn)
+    return jit(steps, compile_quickly), jit(learn)
 
 
 class Stepper:
     """Runs batches on this process's devices. `share` is this process's part of all the records."""
 
-    def __init__(self, codec: Codec, flattening: Flattening, constants: Constants, share: float, brief: bool) -> None:
+    def __init__(
+        self, codec: Codec, flattening: Flattening, constants: Constants, share: float, compile_quickly: bool
+    ) -> None:
         mesh = Mesh(np.array(jax.local_devices()), ("data",))
-        self._steps, self._learn = _compiled(codec, flattening, mesh, brief)
+        self._steps, self._learn = _compiled(codec, flattening, mesh, compile_quickly)
         self._everywhere, self._share = NamedSharding(mesh, PartitionSpec()), np.float32(share)
         self._constants = self.placed((constants, flattening.spread(pace)))
         # Processes add up their gradients after every step, which happens between calls.

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.arrays import spans
-from nestcodec.codecs.values import Ragged, Tree, count_rows, is_ragged, lists_in, map_rows
+from nestcodec.codecs.values import Ragged, count_rows, is_ragged, lists_in, map_rows
+from nestcodec.common.arrays import spans
+from nestcodec.nn.types import Tree
 
 
 class Batch(NamedTuple):

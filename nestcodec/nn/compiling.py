@@ -24,11 +24,11 @@ def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
 put = in_32_bits(jax.device_put)
 
 
-def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
-    """As `jax.jit`, in 32 bits. A `brief` function runs so little that it is worth slowing it to compile it sooner."""
+def jit(function: Callable[..., Any], compile_quickly: bool = False, **options: Any) -> Any:
+    """As `jax.jit`, in 32 bits. With `compile_quickly` the code runs slower, which pays if it runs little."""
     # On a CPU this level compiles a quarter faster, and the code runs as fast.
     settings: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if brief and jax.__version_info__ < (0, 11):
+    if compile_quickly and jax.__version_info__ < (0, 11):
         settings["xla_cpu_use_fusion_emitters"] = False
     compiled = jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)
     return in_32_bits(compiled)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.values import Array
+from nestcodec.nn.types import Array
 
 
 @dataclass(frozen=True)

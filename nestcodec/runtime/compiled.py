@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs import Codec
-from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Params, Socket
-from nestcodec.codecs.values import Array, Tree, count_rows
-from nestcodec.compiling import in_32_bits, jit, put
+from nestcodec.codecs.values import count_rows
+from nestcodec.nn.compiling import in_32_bits, jit, put
+from nestcodec.nn.noise import Noise
+from nestcodec.nn.types import Array, Tree
 
 _ROOT_CONDITION = 2
 _CODECS_KEPT_COMPILED = 4
@@ -74,8 +75,8 @@ def _compiled(codec: Codec) -> tuple[Any, Any, Any]:
             plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
         return codec.sample(params["codec"], noise, _condition(params, len(active)), plan)._replace(embedding=None)
 
-    samplers = (jit(sample, brief, static_argnums=2) for brief in (False, True))
-    return jit(partial(losses, codec), brief=True), *samplers
+    samplers = (jit(sample, compile_quickly, static_argnums=2) for compile_quickly in (False, True))
+    return jit(partial(losses, codec), compile_quickly=True), *samplers
 
 
 class Network:

@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.layers import Dense, activation, parameter
-from nestcodec.codecs.values import Array, Tree
+from nestcodec.nn.layers import Dense, activation, parameter
+from nestcodec.nn.types import Array, Tree
 
 
 class DecoderSizes(NamedTuple):

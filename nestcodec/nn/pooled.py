@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.decoders import Decoder, DecoderSizes, NodeLayers, Wiring, first_layer_deviation, one
-from nestcodec.codecs.layers import parameter
-from nestcodec.codecs.values import Array, Tree
+from nestcodec.nn.decoders import Decoder, DecoderSizes, NodeLayers, Wiring, first_layer_deviation, one
+from nestcodec.nn.layers import parameter
+from nestcodec.nn.types import Array, Tree
 
 
 class Routes(NamedTuple):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.layers import Dense, activation
-from nestcodec.codecs.values import Array
+from nestcodec.nn.layers import Dense, activation
+from nestcodec.nn.types import Array
 
 POSITION_FEATURES = 4
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.values import Array
+from nestcodec.nn.types import Array
 
 _BLOCK = 16
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec import vocabulary as words
-from nestcodec.arrays import decoded, is_string, is_text, matches
+from nestcodec.common.arrays import decoded, is_string, is_text, matches
+from nestcodec.privacy import vocabulary as words
 
 Personal = Literal["e-mail", "phone", "address", "name", "account"]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nestcodec.codecs.layers import column_sums, log_sum_exp
-from nestcodec.codecs.noise import Noise, pick
-from nestcodec.codecs.values import Array
+from nestcodec.nn.layers import column_sums, log_sum_exp
+from nestcodec.nn.noise import Noise, pick
+from nestcodec.nn.types import Array
 
 _BISECTIONS = 30
 _TAIL = 18.0  # scales from its centre at which a logistic's tail is below 32-bit precision

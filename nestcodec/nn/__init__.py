@@ -1,0 +1,1 @@
+"""Layers, decoders, distributions and tuned kernels. Nothing here knows of a field."""
