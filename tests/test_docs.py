@@ -14,6 +14,7 @@ import nestcodec as nc
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLES = [name for name, text in PAGES.items() if BLOCK.search(text)]
 
 
 def baseball(data):
@@ -33,7 +34,9 @@ SMALL_COPIES = {"sharing-tables": baseball, "treatment-effect": lalonde}
 
 
 @pytest.mark.filterwarnings("ignore::nestcodec.NestcodecWarning")
-@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text)])
+@pytest.mark.parametrize(
+    "page", [pytest.param(name, marks=[pytest.mark.slow] * (name != "README")) for name in EXAMPLES]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -61,7 +61,7 @@ class Site(NamedTuple):
 
 
 def as_numbers(x: Tree) -> np.ndarray:
-    return x.joined() if isinstance(x, Number) else np.asarray(x.number if isinstance(x, Code) else x, np.float64)
+    return x.joined() if isinstance(x, Number) else np.asarray(x.category if isinstance(x, Code) else x, np.float64)
 
 
 def rows_of(x: Tree, rows: np.ndarray) -> Tree:
