@@ -166,3 +166,9 @@ def test_log_prob_of_lists_matches_the_true_model(clinic_model):
         pc.list_parent_indices(records["visits"]), stats.norm(2 * severity - treated, 0.5).logpdf(score)
     )
     assert np.abs(clinic_model.log_prob(records, by_field=True)["visits.score"].to_numpy() - truth).mean() < 0.15
+
+
+@pytest.mark.slow
+def test_records_that_keep_their_keys_use_up_no_fresh_ones():
+    table = chain(200).append_column("id", pa.array(np.arange(200, dtype=np.uint8)))
+    assert nc.fit(table, seed=0, max_epochs=1).impute(table, "note", seed=0)["id"].equals(table["id"])

@@ -13,6 +13,7 @@ import numpy as np
 from nestcodec.codecs.noise import Noise
 from nestcodec.codecs.plan import Draw, Plan
 from nestcodec.codecs.values import Array, Tree
+from nestcodec.compiling import in_32_bits
 
 Params = Tree
 FIXED = "fixed"  # parameters under this key are tables that training leaves alone
@@ -77,6 +78,7 @@ class Codec(ABC):
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
         """L: give -log P(x | d) as a tree with an array of B rows, or a `Loss`, for each field."""
 
+    @in_32_bits
     def shapes(self, rows: int, room: float = 1) -> Tree:
         """Give the shapes and types of `blank`, without making it."""
         return jax.eval_shape(lambda: self.blank(rows, room))

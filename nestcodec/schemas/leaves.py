@@ -211,6 +211,15 @@ class ConstantAdapter(LeafAdapter):
             return self.made_up(self.keys, rendering.serials(self.path, len(value)), rendering.seed)
         return make_struct(self.type, [], len(value)) if self.type == pa.struct([]) else pa.nulls(len(value), self.type)
 
+    def decode(
+        self, value: Tree, source: Tree, factual: pa.Array | None, rendering: Rendering, nulls: np.ndarray | None = None
+    ) -> pa.Array:
+        """A key that is copied or null uses up no fresh one, of which a narrow type has few."""
+        fresh = np.ones(len(value), bool) if source is None else source < 0
+        fresh = fresh if nulls is None else fresh & ~nulls
+        drawn = self.to_arrow(value[fresh], rendering).take(pa.array(np.cumsum(fresh) - 1, mask=~fresh))
+        return gather(drawn, source, (factual, rendering.exact.get(self.path)), nulls)
+
     def without_nulls(self, wishes: Sequence[Wish], ordering: Ordering) -> list[Wish]:
         if self.keys is None and ordering.fills(self.path):
             raise self.error(f"fewer than {MIN_RECORDS} training records held a value, so there is nothing to fill in.")
