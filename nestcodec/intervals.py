@@ -12,6 +12,7 @@ from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_table
 from nestcodec.model import Do
 from nestcodec.progress import progress_bar
+from nestcodec.queries.records import records_like
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import resampled
 from nestcodec.training.fit import fit
@@ -60,7 +61,7 @@ def confidence_interval(
     refits, seed, table = whole_number(refits, "refits", least=2), fresh_seed(seed), as_table(data)
     if not 0 < level < 1:
         raise NestcodecError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
-    group = None if records is None else as_table(records, like=table.schema)
+    group = None if records is None else records_like(records, table.schema).to_table()
     model = fit(table, graph, others, seed, **fitting)
     value = model.effect(outcome, do, versus, group, seed).value
     everyone = as_records(table if model.panel is None else model.panel.nest(table), model.record_schema)

@@ -23,16 +23,13 @@ def tables(dataset: ds.Dataset, columns: Sequence[str], part: tuple[int, int] = 
     With `part=(i, k)`, give only the i-th of k parts, reading no other part's row groups where there are enough.
     """
     index, parts = part
-    if isinstance(dataset, ds.Dataset):
-        fragments = ds.UnionDataset(dataset.schema, [dataset]).get_fragments()  # a filtered one refuses to list them
-        pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
-        filtered = any(not piece.condition.equals(ds.scalar(True)) for piece in pieces)  # some may then be empty
-        shared = filtered or len(pieces) < _PIECES_WORTH_SPLITTING * parts
-        # Arrow's own scanner reads ahead without bound when its consumer is slow, so pieces are opened one by one.
-        own = pieces if shared else pieces[index::parts]
-        batches = (batch for piece in own for batch in _read(piece, dataset.schema, columns))
-    else:  # a user's scanner
-        shared, batches = True, (batch.select(columns) for batch in dataset.to_batches())
+    fragments = ds.UnionDataset(dataset.schema, [dataset]).get_fragments()  # a filtered one refuses to list them
+    pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
+    filtered = any(not piece.condition.equals(ds.scalar(True)) for piece in pieces)  # some may then be empty
+    shared = filtered or len(pieces) < _PIECES_WORTH_SPLITTING * parts
+    # Arrow's own scanner reads ahead without bound when its consumer is slow, so pieces are opened one by one.
+    own = pieces if shared else pieces[index::parts]
+    batches = (batch for piece in own for batch in _read(piece, dataset.schema, columns))
     return (table[index::parts] if shared and parts > 1 else table for table in _joined(batches))
 
 

@@ -158,6 +158,12 @@ def test_files_from_pandas_and_polars_share_a_folder(tmp_path):
     assert [tuple(row.values()) for row in rows(tmp_path)] == [("a", ["x"], None), ("b", ["y"], 2), ("c", [], 3)]
 
 
+def test_a_required_field_that_one_file_lacks_is_null_there(tmp_path):
+    save(tmp_path / "a.parquet", {"x": pa.array([{"a": 1}], pa.struct([pa.field("a", pa.int8(), nullable=False)]))})
+    save(tmp_path / "b.parquet", {"x": [{"b": 2}]})
+    assert rows(tmp_path) == [{"x": {"a": 1, "b": None}}, {"x": {"a": None, "b": 2}}]
+
+
 def test_unlike_types_are_refused_by_name(tmp_path):
     save(tmp_path / "a.parquet", {"x": [1]})
     save(tmp_path / "b.parquet", {"x": ["1"]})

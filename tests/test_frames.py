@@ -15,6 +15,8 @@ import pytest
 import nestcodec as nc
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_dataset, as_table
+from nestcodec.queries.records import records_like
+from nestcodec.schemas.types import as_records
 from nestcodec.streams import tables
 
 DAY, NOON = date(2020, 1, 2), datetime(2020, 1, 3, 12)
@@ -101,8 +103,18 @@ def test_a_few_records_take_the_shapes_of_a_known_schema():
     like = pa.schema({"m": pa.list_(counts), "s": inner, "t": pa.struct({"help@shop.example": pa.int64()})})
     record = {"m": [{"bob": 1}, {}], "s": {"2023": 1, "ann": 2}, "t": {"help@shop.example": 3}}
     expected = [record | {"m": [[("bob", 1)], []], "s": {"2023": 1, "_other_keys": [("ann", 2)]}}]
-    for data in ([record], pd.DataFrame([record]), {name: [value] for name, value in record.items()}, expected):
-        assert as_table(data, like).equals(pa.Table.from_pylist(expected, like))
+    table = pa.Table.from_pylist(expected, like)
+    columns = {name: [value] for name, value in record.items()}
+    for data in ([record], pd.DataFrame([record]), columns, expected, table.to_pandas(), pa.table(columns)):
+        assert as_records(records_like(data, like).to_table(), like).equals(as_records(table, like))
+
+
+def test_a_known_map_may_have_numbers_as_keys():
+    table = pa.table({"m": pa.array([[(7, 0.5)]], pa.map_(pa.int16(), pa.float64()))})
+    for data in ([{"m": {7: 0.5}}], table.to_pylist(), pa.table({"m": [{"7": 0.5}]})):
+        assert as_records(records_like(data, table.schema).to_table(), table.schema).to_pylist() == [
+            {"m": [{"key": 7, "value": 0.5}]}
+        ]
 
 
 def test_many_keys_make_no_wide_table():
@@ -180,9 +192,9 @@ def test_a_filtered_dataset_is_not_loaded(tmp_path):
     for file in files:
         nc.write({"x": [1, 9]}, file)
     stored = ds.dataset(files, format="ipc").filter(ds.field("x") > 5)
-    opened = [as_dataset(stored), as_dataset(stored.scanner())]
+    opened = as_dataset(stored)
     nc.write({"x": [2, 777]}, files[1])
-    assert [next(tables(dataset, ["x"]))["x"].to_pylist() for dataset in opened] == [[9, 777]] * 2
+    assert next(tables(opened, ["x"]))["x"].to_pylist() == [9, 777]
 
 
 def test_text_views_can_be_filtered(tmp_path):

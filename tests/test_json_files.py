@@ -3,13 +3,12 @@ import itertools
 import json
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pytest
 
 from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import read, write
-from nestcodec.files.objects import keyed_by_data
-from nestcodec.schemas.maps import regrouped
+from nestcodec.files.data_keys import keyed_by_data
+from nestcodec.queries.records import records_like
 from nestcodec.schemas.types import as_records, field_paths
 
 WORDS = ["".join(letters) for letters in itertools.product("bdklmt", "aeiou", "nrs", "ao")]
@@ -105,17 +104,38 @@ def test_a_few_records_are_regrouped_like_the_many(tmp_path, fixed, place):
     records = [PLACES[place](fixed | {word: n}) for n, word in enumerate(WORDS[:30])]
     many, few = read_saved(tmp_path, records)[:2], read_saved(tmp_path, records[:2])
     assert few.schema != many.schema
-    for source, target in ((few, many), (many, few)):
-        result = regrouped(ds.dataset(source), target.schema).to_table()
-        assert as_records(result, target.schema).equals(as_records(target, target.schema))
+    for target in (many, few):
+        for source in (few, many, records[:2]):
+            result = records_like(source, target.schema).to_table()
+            assert result.column_names == target.column_names
+            assert as_records(result, target.schema).equals(as_records(target, target.schema))
+
+
+def entries(table, name="_other_keys"):
+    return [{entry["key"]: entry["value"] for entry in found} for found in table[name].to_pylist()]
 
 
 def test_regrouping_keeps_what_the_model_lacks(tmp_path):
     model = read_saved(tmp_path, [{"n": 1, "a@b.example": 2}]).schema
-    records = ds.dataset(pa.table({"id": ["k1"], "n": [1], "ann": [3]}))
-    assert regrouped(records, model).to_table().to_pylist() == [{"id": "k1", "n": 1, "_other_keys": [("ann", 3)]}]
-    records = ds.dataset(read_saved(tmp_path, [{"n": 1, "a@b.example": 2}]))
-    assert regrouped(records, model.remove(1)).to_table().equals(records.to_table())
+    table = records_like([{"id": "k1", "n": 1, "ann": 3, "c@d.example": 4}], model).to_table()
+    assert table.drop_columns("_other_keys").to_pylist() == [{"id": "k1", "n": 1}]
+    assert entries(table) == [{"ann": 3, "c@d.example": 4}]
+    records = read_saved(tmp_path, [{"n": 1, "a@b.example": 2}])
+    assert records_like(records, model.remove(1)).to_table().equals(records)
+
+
+def test_a_dropped_field_does_not_become_a_key(tmp_path):
+    table = read_saved(tmp_path, [{"id": n, "n": 1, f"p{n}@mail.example": 2} for n in range(6)])
+    result = records_like(table, table.drop_columns("id").schema).to_table()
+    assert result["id"].to_pylist() == list(range(6))
+    assert entries(result) == [{f"p{n}@mail.example": 2} for n in range(6)]
+
+
+def test_conditions_keep_their_columns():
+    counts = pa.map_(pa.string(), pa.int64())
+    model = pa.schema({"n": pa.int64(), "m": counts, "_other_keys": counts})
+    table = records_like(pa.table({"m": [{"ann": 1}], "v[0].x": [2]}), model, partial=True).to_table()
+    assert (table.column_names, entries(table, "m")) == (["m", "v[0].x"], [{"ann": 1}])
 
 
 def test_an_empty_object_is_not_null(tmp_path):

@@ -97,7 +97,8 @@ def _parquet_part(file: ParquetSource, distant: set[str]) -> _Part:
         if written.names == schema.names:
             originals = (with_leaves(field, _no_nanoseconds) if field.name in distant else field for field in written)
             schema = pa.schema(map(_restored, schema, originals), schema.metadata)
-    return _Part(schema, records if isinstance(file.source, Path) else _Part(schema, records).table())
+    part = _Part(schema, records)
+    return part if isinstance(file.source, Path) else _Part(schema, part.table())
 
 
 def _no_nanoseconds(kind: pa.DataType, place: Place) -> pa.DataType:
@@ -129,11 +130,11 @@ def _with_pandas_index(part: _Part) -> _Part:
             records = table.append_column(name, pa.array(labels))
         else:
             warn(f"The pandas index {name!r} was lost when its frame was cut up. Call reset_index() before saving.")
-    kept = {field.name for field in fields}
-    notes["index_columns"] = [index for index in notes.get("index_columns", ()) if str(index) in kept]
-    notes["columns"] = [column for column in notes.get("columns", ()) if column.get("field_name") in kept]
-    metadata = {**part.schema.metadata, b"pandas": json.dumps(notes)} if part.schema.pandas_metadata else None
-    return _Part(pa.schema(fields, metadata or part.schema.metadata), records)
+    schema = pa.schema(fields, part.schema.metadata)
+    if notes:  # or `to_pandas` would make the same index again
+        notes["index_columns"] = [index for index in notes.get("index_columns", ()) if index in schema.names]
+        schema = schema.with_metadata({**schema.metadata, b"pandas": json.dumps(notes)})
+    return _Part(schema, records)
 
 
 def _common_schema(schemas: list[pa.Schema], files: Sequence[Path]) -> pa.Schema:

@@ -1,8 +1,4 @@
-"""The datasets and scanners that users bring, made fit to be read a part at a time, and more than once."""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
+"""The datasets that users bring, made fit to be read a part at a time, and more than once."""
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -12,39 +8,12 @@ from nestcodec.files.variants import (
     has_narrow_index,
     schema_with_leaves,
     wide_index,
-    widened,
     with_room_for_labels,
     without_views,
 )
 
 # Other libraries' subclasses have only some of the methods.
 ARROW_DATASETS = (ds.FileSystemDataset, ds.InMemoryDataset, ds.UnionDataset, ds.FilteredDataset)
-
-
-@dataclass(frozen=True)
-class Scanned:
-    """A scanner in a dataset's place. It shows neither its files nor its filter, so it can only be read in order."""
-
-    scanner: ds.Scanner
-    schema: pa.Schema
-
-    def count_rows(self) -> int:
-        return self.scanner.count_rows()
-
-    def to_batches(self) -> Iterator[pa.RecordBatch]:
-        return (batch.cast(self.schema) for batch in self.scanner.to_batches())
-
-    def to_table(self) -> pa.Table:
-        return cast(self.scanner.to_table(), self.schema)
-
-
-def from_scanner(scanner: ds.Scanner) -> ds.Dataset | Scanned:
-    schema, tagged = scanner.projected_schema, scanner.scan_batches()
-    first = next(tagged, None)
-    batches = (batch for batch, _ in chain([first] if first else [], tagged))
-    if first is None or type(first.fragment) is ds.Fragment:  # no file lies behind it, so it may not run twice
-        return ds.dataset(widened(pa.Table.from_batches(batches, schema)))
-    return Scanned(scanner, with_room_for_labels(schema, batches) if any(map(has_narrow_index, schema)) else schema)
 
 
 def prepared(dataset: ds.Dataset) -> ds.Dataset:

@@ -16,7 +16,9 @@ import pyarrow.compute as pc
 
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.columns import refuse_unknown, typed_columns, without
-from nestcodec.files.objects import Builder, keyed_by_data
+from nestcodec.files.data_keys import keyed_by_data
+from nestcodec.files.kinds import types_of
+from nestcodec.files.objects import Builder
 from nestcodec.read_options import ReadOptions, spelled
 
 _SPACE = re.compile(r"\s*")
@@ -72,7 +74,7 @@ def _keyed_records(document: dict[str, Any]) -> list[Any]:
     if all(value.keys() == values[0].keys() for value in values) and not keyed_by_data([document]):
         if list(values[0]) == list(map(str, range(len(values[0])))):
             return _transposed({name: list(column.values()) for name, column in document.items()})
-        one_type_each = all(len({*map(type, value.values())} - {type(None)}) == 1 for value in values)
+        one_type_each = all(len(types_of(list(value.values()))) == 1 for value in values)
         if all(map(str.isdecimal, values[0])) or (one_type_each and len(values[0]) > len(values)):
             raise NestcodecError('The objects may be records or columns. Save a list (pandas: orient="records").')
     name, taken = "key", {key for value in values for key in value}
@@ -165,7 +167,7 @@ def read_documents(text: str, one_per_line: bool, options: ReadOptions) -> pa.Ta
 
 
 def _scalars(values: list[Any], path: str, options: ReadOptions) -> pa.Array:
-    kinds, as_text = set(map(type, values)) - {type(None)}, path in options.text
+    kinds, as_text = types_of(values), path in options.text
     if (kinds <= {int, float} or kinds == {bool}) and not as_text and not options.missing:
         with suppress(OverflowError, pa.ArrowInvalid):  # integers too long for their type go the way of text
             return pa.array(values)

@@ -2,33 +2,33 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import refuse_duplicate_names
+from nestcodec.arrays import is_list, refuse_duplicate_names
 from nestcodec.errors import NestcodecError
-from nestcodec.files.containers import PythonBuilder
-from nestcodec.files.datasets import ARROW_DATASETS, Scanned, from_scanner, prepared
+from nestcodec.files.datasets import ARROW_DATASETS, prepared
+from nestcodec.files.objects import Builder
 from nestcodec.files.reader import read, scan
+from nestcodec.files.scalars import from_scalars
 from nestcodec.files.series import convertible
 from nestcodec.files.variants import widened
+from nestcodec.read_options import OTHER_KEYS
 
 
-def as_dataset(data: Any, like: pa.Schema | None = None) -> ds.Dataset | Scanned:
-    """Like `as_table`, but datasets, scanners and Parquet or IPC files are not loaded."""
+def as_dataset(data: Any, like: pa.Schema | None = None) -> ds.Dataset:
+    """Like `as_table`, but datasets and Parquet or IPC files are not loaded."""
     if isinstance(data, str | os.PathLike):
         data = scan(data)
     if isinstance(data, ARROW_DATASETS):
         refuse_duplicate_names(data.schema.names)
         return prepared(data)
-    if type(data) is ds.Scanner:
-        refuse_duplicate_names(data.projected_schema.names)
-        return from_scanner(data)
-    return data if isinstance(data, Scanned) else ds.dataset(as_table(data, like))
+    return ds.dataset(as_table(data, like))
 
 
 def as_table(data: Any, like: pa.Schema | None = None) -> pa.Table:
@@ -56,7 +56,7 @@ def _convert(data: Any, like: pa.Schema | None) -> pa.Table:
         return read(data)
     if isinstance(data, ARROW_DATASETS):
         return as_dataset(data).to_table()
-    if isinstance(data, ds.Dataset | ds.Scanner | Scanned):
+    if isinstance(data, ds.Dataset | ds.Scanner):
         return data.to_table()
     if isinstance(data, _loaded("pandas", "DataFrame")):
         return _from_pandas(data, like)
@@ -73,11 +73,30 @@ def _convert(data: Any, like: pa.Schema | None) -> pa.Table:
             raise NestcodecError(f"Expected a table, but this {type(data).__name__} is not one: {error}") from error
     rows = list(data) if isinstance(data, Iterable) else [data]
     if all(isinstance(row, Mapping) for row in rows):
-        return _from_columns(PythonBuilder(like).columns(rows).items(), like)
+        return _from_columns(_builder(like).columns(rows).items(), like)
     raise NestcodecError(
         f"Cannot take records from this {type(data).__name__}. Pass a path, an Arrow table or dataset, "
         "a pandas or polars DataFrame, a list of dicts or a dict of columns."
     )
+
+
+def _builder(like: pa.Schema | None, nan_is_null: bool = False) -> Builder:
+    known = dict(_objects_in(pa.struct(like), "")) if like else {}
+    maps = {path for path, kind in known.items() if pa.types.is_map(kind)}
+    structs = {path or "." for path, kind in known.items() if path not in maps and OTHER_KEYS not in kind.names}
+    return Builder(partial(from_scalars, nan_is_null=nan_is_null), maps, structs)
+
+
+def _objects_in(kind: pa.DataType, path: str) -> Iterator[tuple[str, pa.DataType]]:
+    if pa.types.is_map(kind):
+        yield path, kind
+        yield from _objects_in(kind.item_type, f"{path}.value")
+    elif pa.types.is_struct(kind):
+        yield path, kind
+        for field in kind:
+            yield from _objects_in(field.type, f"{path}.{field.name}" if path else field.name)
+    elif is_list(kind):
+        yield from _objects_in(kind.value_type, path)
 
 
 def _from_pandas(frame: Any, like: pa.Schema | None) -> pa.Table:
@@ -125,7 +144,7 @@ def _column(name: str, values: Any, like: pa.Schema | None) -> pa.Array | pa.Chu
             codes, labels = values.array.codes, pa.chunked_array([_column(name, values.array.categories, like)])
             return pa.DictionaryArray.from_arrays(codes, labels.combine_chunks(), codes < 0, values.array.ordered)
     if not (is_pandas or isinstance(values, np.ndarray)) or values.dtype == object or values.ndim > 1:
-        return PythonBuilder(like, nan_is_null=is_pandas).column(list(values), name)
+        return _builder(like, nan_is_null=is_pandas).column(list(values), name)
     try:
         return pa.array(values, from_pandas=is_pandas)
     except (pa.ArrowException, TypeError, ValueError) as error:

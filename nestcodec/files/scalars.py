@@ -6,7 +6,7 @@ and 3 becomes a day in 1970. So the types are looked at here first.
 
 import numbers
 import sys
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
@@ -14,18 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.errors import NestcodecError
+from nestcodec.files.kinds import kind_of, types_of
 from nestcodec.files.series import convertible
-
-# Types that may share a column. The first that matches counts, since a bool is also a number.
-_FAMILIES: tuple[Any, ...] = (
-    bool | np.bool_,
-    np.timedelta64,
-    numbers.Real | Decimal,
-    str,
-    bytes | bytearray | memoryview,
-    date,
-    timedelta,
-)
 
 
 def _is_nan(value: Any) -> bool:
@@ -34,60 +24,56 @@ def _is_nan(value: Any) -> bool:
 
 def from_scalars(values: list[Any], path: str, nan_is_null: bool) -> pa.Array:
     """Convert values of one kind. NaN is a value among floats, but elsewhere it is pandas' way to say "missing"."""
-    kinds = _kinds(values)
-    if any(issubclass(kind, float | np.floating | Decimal) for kind in kinds) and (
-        nan_is_null or not all(issubclass(kind, numbers.Real) and kind is not bool for kind in kinds)
+    types = types_of(values)
+    if any(issubclass(own, float | np.floating | Decimal) for own in types) and (
+        nan_is_null or not all(issubclass(own, numbers.Real) and own is not bool for own in types)
     ):
         values = [None if _is_nan(value) else value for value in values]
-        kinds = _kinds(values)
-    families = {next((family for family in _FAMILIES if issubclass(kind, family)), kind) for kind in kinds}
+        types = types_of(values)
     try:
-        if len(families) > 1:
+        if len(set(map(kind_of, types))) > 1:
             examples = {type(value): value for value in reversed(values) if value is not None}
             raise TypeError(f"such as {' and '.join(repr(value)[:40] for value in examples.values())}")
-        return _converted(values, kinds, next(iter(families), None), path)
+        return pa.array(values, from_pandas=nan_is_null) if types <= {np.ndarray} else _converted(values, types, path)
     except NestcodecError:
         raise
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        names = " and ".join(sorted({kind.__name__ for kind in kinds}))
+        names = " and ".join(sorted({own.__name__ for own in types}))
         raise NestcodecError(
             f"Column {path!r} holds {names} values that fit no single Arrow type ({error}). "
             "Convert them to one type, such as str."
         ) from error
 
 
-def _kinds(values: list[Any]) -> set[type]:
-    return set(map(type, values)) - {type(None)}
-
-
-def _converted(values: list[Any], kinds: set[type], family: Any, path: str) -> pa.Array:
-    if family == numbers.Real | Decimal:
-        return _numbers(values, kinds)
-    if family is date and any(issubclass(kind, datetime) for kind in kinds):
+def _converted(values: list[Any], types: set[type], path: str) -> pa.Array:
+    first = next(iter(types))
+    if kind_of(first) == "a number":
+        return _numbers(values, types)
+    if any(issubclass(own, datetime) for own in types):
         return _timestamps(values, path)
-    if family is timedelta and any(getattr(value, "nanoseconds", 0) for value in values):
+    if kind_of(first) == "a timedelta" and any(getattr(value, "nanoseconds", 0) for value in values):
         return pa.array(values, pa.duration("ns"))
-    if family in (np.datetime64, np.timedelta64):
-        return pa.array(np.array(values, family))  # NumPy takes the finest unit among them
-    if family is time and any(value is not None and value.tzinfo for value in values):
+    if first in (np.datetime64, np.timedelta64):
+        return pa.array(np.array(values, first))  # NumPy takes the finest unit among them
+    if first is time and any(value is not None and value.tzinfo for value in values):
         raise NestcodecError(f"Column {path!r} holds times of day with a zone, which Arrow lacks. Remove the zone.")
-    if (pd := sys.modules.get("pandas")) and family in (pd.Interval, pd.Period):
+    if (pd := sys.modules.get("pandas")) and first in (pd.Interval, pd.Period):
         return pa.array(convertible(pd.Series(values)), from_pandas=True)
     array = pa.array(values)
     if isinstance(array, pa.ChunkedArray):  # over 2 GB
-        return pa.array(values, pa.large_string() if family is str else pa.large_binary())
+        return pa.array(values, pa.large_string() if issubclass(first, str) else pa.large_binary())
     return array
 
 
-def _numbers(values: list[Any], kinds: set[type]) -> pa.Array:
-    if len(kinds) > 1 and any(issubclass(kind, np.generic) for kind in kinds):
+def _numbers(values: list[Any], types: set[type]) -> pa.Array:
+    if len(types) > 1 and any(issubclass(own, np.generic) for own in types):
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
-    if len(kinds) > 1 and Decimal in kinds:  # Arrow takes the precision from the decimals alone
+    if len(types) > 1 and Decimal in types:  # Arrow takes the precision from the decimals alone
         values = [Decimal(value) if isinstance(value, int) else value for value in values]
     try:
         return pa.array(values)
     except OverflowError:
-        if not all(issubclass(kind, numbers.Integral) for kind in kinds):
+        if not all(issubclass(own, numbers.Integral) for own in types):
             raise
         return pa.array(values, pa.uint64())
 

@@ -73,6 +73,7 @@ def common_field(fields: Sequence[pa.Field]) -> pa.Field:
 
 
 def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+    """Arrow merges only plain leaves well: it refuses mixed layouts, and leaves a one-sided field `not null`."""
     if len(set(kinds)) == 1:
         return kinds[0]
     if any(map(pa.types.is_dictionary, kinds)):

@@ -14,7 +14,6 @@ from nestcodec.arguments import fresh_seed, shard_of, whole_number
 from nestcodec.arrays import refuse_missing_columns
 from nestcodec.codecs.plan import Report
 from nestcodec.errors import NestcodecError, warn
-from nestcodec.files import as_dataset
 from nestcodec.names import dotted
 from nestcodec.network import Network
 from nestcodec.queries.causality import check_interventions, is_exact, needless, protections
@@ -22,12 +21,12 @@ from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
 from nestcodec.queries.drawing import Drawer, Job, numbered
 from nestcodec.queries.effects import Effect, Outcome, compare
 from nestcodec.queries.imputation import MOST_TRIES, Imputer
+from nestcodec.queries.records import records_like
 from nestcodec.queries.results import changed_records, drawn_records
 from nestcodec.queries.scoring import log_probs
 from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.schemas.adapter import Rendering
-from nestcodec.schemas.maps import regrouped
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
@@ -64,7 +63,7 @@ class Answers:
         return demands
 
     def _dataset(self, records: Any) -> ds.Dataset:
-        dataset = regrouped(as_dataset(records, like=self.schema), self.schema)
+        dataset = records_like(records, self.schema)
         refuse_missing_columns(self.schema.names, dataset.schema.names)
         return dataset
 
@@ -83,6 +82,8 @@ class Answers:
     def draw(self, numbers: range, n: int, do: Any, given: Any, rendering: Rendering) -> pa.RecordBatchReader:
         """Draw the records with these numbers. `n` is how many values a `PerRecord` must have."""
         demands = self._interventions(do, n)
+        if given is not None and not isinstance(given, Mapping):
+            given = records_like(given, self.schema, partial=True)
         conditions = read_given(given, self._type, n, demands)
         drawer = self._drawer(rendering.seed, [*demands, *conditions])
         jobs = numbered(numbers.start, numbers.stop)

@@ -17,6 +17,7 @@ from nestcodec.names import ROWS, dotted
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.effects import Effect
 from nestcodec.queries.passing import merged_schema
+from nestcodec.queries.records import records_like
 from nestcodec.queries.values import PerRecord, Shift
 from nestcodec.related.nesting import taken
 from nestcodec.schemas.adapter import Rendering
@@ -93,7 +94,7 @@ class PanelAnswers:
         return _reader(tables())
 
     def _records(self, records: Any) -> tuple[pa.Table, Grouping]:
-        table = as_table(records, like=self.schema)
+        table = records_like(records, self.schema).to_table()
         refuse_missing_columns(self.schema.names, table.column_names)
         return table, self.panel.grouping(table)
 

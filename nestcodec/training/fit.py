@@ -20,10 +20,10 @@ from nestcodec.files import as_dataset
 from nestcodec.files.atomic import PathLike, check_destination
 from nestcodec.model import Model
 from nestcodec.names import ROWS
+from nestcodec.queries.records import records_like
 from nestcodec.queries.results import sample_schema
 from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
 from nestcodec.schemas.infer import infer
-from nestcodec.schemas.maps import regrouped
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.paths import find_field
 from nestcodec.schemas.people import Declared
@@ -79,7 +79,7 @@ def fit(
     if not dataset.schema.names:
         raise NestcodecError("The data is empty: it has no fields. Check that the right file or table was given.")
     schema = flat = without(dataset.schema, _paths(drop))
-    held_out = None if validation is None else regrouped(as_dataset(validation, like=flat), flat).to_table()
+    held_out = None if validation is None else records_like(validation, dataset.schema).to_table()
     if held_out is not None and not held_out.num_rows:
         raise NestcodecError("`validation` has no records. Give some, or None to hold out a part of the data.")
     panel, times, keys = None, [], {}
