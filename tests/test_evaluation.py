@@ -90,6 +90,12 @@ def test_records_that_repeat_by_chance_are_not_copies():
     assert result.grade == "good"
 
 
+def test_many_rare_categories_do_not_set_the_real_half_apart():
+    rng = np.random.default_rng(0)
+    real, fresh = (pa.table({name: rng.integers(700, size=1000).astype(str) for name in "abc"}) for _ in range(2))
+    assert evaluate(real, fresh).grade == "good"
+
+
 def test_keys_are_left_out_and_do_not_hide_copies():
     real = loan.sample(200)
     keyed = [real.append_column("id", [np.arange(200) + start]) for start in (0, 1000)]

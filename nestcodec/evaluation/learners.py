@@ -1,6 +1,7 @@
 """Scores that train gradient-boosted trees: telling synthetic rows from real ones, and predicting a target."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -8,10 +9,12 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
 from threadpoolctl import threadpool_limits
 
+from nestcodec.counting import MIN_RECORDS
 from nestcodec.errors import NestcodecError
-from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC, Frame
+from nestcodec.evaluation.frames import CATEGORIES, HOLDOUT, REAL, SYNTHETIC, Frame
 from nestcodec.evaluation.levels import Column
 from nestcodec.evaluation.result import Score, Utility
+from nestcodec.evaluation.views import frequency_ranks
 from nestcodec.names import is_inside
 
 _DETECT_ROWS = 20_000  # A side.
@@ -87,6 +90,11 @@ def _tell_apart(frame: Frame, columns: np.ndarray, one: int, other: int, rng: np
     if count < 2 * _LEAF or min(len(np.unique(frame.level.record[side])) for side in sides) < _LEAF:
         return None
     rows, labels = np.concatenate(sides), np.repeat([0, 1], count)
+    if REAL in (one, other):
+        # Categories chosen for being common in the real rows would give those rows away.
+        frame = replace(frame, values=frame.values.copy())
+        for index in columns[frame.is_category[columns]]:
+            frame.values[index] = frequency_ranks(frame.columns[index].values, rows, 2 * MIN_RECORDS, CATEGORIES)
     # A record's items stay in one fold: otherwise the trees would only have to recognise the record.
     splitter = GroupKFold(_FOLDS, shuffle=True, random_state=int(rng.integers(2**31)))
     trains, tests = zip(*splitter.split(rows, groups=frame.level.record[rows]), strict=True)

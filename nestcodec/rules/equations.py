@@ -110,7 +110,8 @@ def _sum(terms: Terms, target: Term, parts: Weighted, pool: list[Term], allowed:
     formula = reduce(lambda total, addend: call("+" if addend[1] > 0 else "-", total, addend[0]), others, start)
     input_error = sum(abs(weight) * _half_step(term) for term, weight in parts)
     # With free weights and a loose bound, any good regression would pass for a rule.
-    is_plain = len(parts) == 1 or len({abs(weight) for _, weight in parts}) == 1
+    sizes = {abs(weight) for _, weight in parts}
+    is_plain = len(sizes) == 1 and (len(parts) > 1 or sizes != {1})
     return _rounded(terms, target, formula, input_error if is_plain else np.inf)
 
 
