@@ -51,7 +51,7 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
               and from --data customers (cdnow/train.parquet).
     commands  The time of every command on 1,000 and 100,000 simulated records: flat, nested.
     verdicts  False alarms of the copying test on 200 pairs of halves, and the copies that it catches, on each
-              folder of --data that holds train.parquet.
+              folder of --data that holds train.parquet and test.parquet.
 
     Each suite prints its tables, and writes SUITE.md and SUITE.json (with every run) to the output folder, beside the
     synthetic records and the workers' log. A timed fit has a process of its own and an empty compilation cache; its

@@ -153,6 +153,13 @@ def test_no_rule_is_invented_on_independent_columns():
         assert not checks(table, table)
 
 
+def test_extreme_values_raise_no_warning():
+    x = np.random.default_rng(0).normal(size=70)
+    table = {"a": np.where(x > 1, np.inf, x), "b": x * 1e300, "c": x * 1e-300, "d": x * 1e90, "x": x, "y": 3 * x}
+    table["t"] = pa.array((x * 1e18).astype(np.int64), pa.timestamp("s", "Europe/Paris"))
+    assert all(rule.status == "kept" for rule in evaluate(table, table).rules)
+
+
 @pytest.mark.slow
 def test_a_rule_is_found_among_a_thousand_fields():
     table = independent(500, 1000, np.random.default_rng(0))

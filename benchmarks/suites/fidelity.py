@@ -51,7 +51,7 @@ def measure(settings: Settings) -> list[Table]:
 def data_sets(settings: Settings) -> list[str]:
     if settings.data is None:
         if not settings.quick:
-            raise click.UsageError("The fidelity suite needs real data. Give its folder with --data.")
+            raise click.UsageError("This suite needs real data. Give its folder with --data.")
         return settings.chosen(["wages"], quick="wages")
     folders = [path.parent for path in sorted(settings.data.glob("*/train.parquet"))]
     names = [folder.name for folder in folders if (folder / "test.parquet").exists()]

@@ -37,8 +37,8 @@ def measure(settings: Settings) -> list[Table]:
     if settings.data is None and settings.quick:
         tables = {"clinic": clinic.sample(900, seed=0)}
     else:
-        files = {name: sorted((settings.data / name).glob("t*.parquet")) for name in data_sets(settings)}
-        tables = {name: pq.read_table(paths) for name, paths in files.items()}
+        files = ("test.parquet", "train.parquet")
+        tables = {name: pq.read_table([settings.data / name / f for f in files]) for name in data_sets(settings)}
     runs = []
     for seed in settings.seed_range(TRIALS):
         name = list(tables)[seed % len(tables)]

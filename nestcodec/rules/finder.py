@@ -48,6 +48,7 @@ class Rule:
         return outcomes[applies] == 1, rows.record[applies]
 
 
+@np.errstate(all="ignore")  # A candidate that overflows simply does not hold.
 def find_rules(records: Rows) -> list[Rule]:
     """Find the rules of the records and of each list's items. The same rows always give the same rules."""
     return [

@@ -6,6 +6,7 @@ import numpy as np
 
 _MOST_TERMS = 12
 _FEWEST_ROWS = 15
+_LARGEST = 1e100  # Can be squared and summed.
 _TRUSTED = 0.9  # The share of rows that a fit must suit.
 _CLOSE = 0.1  # A fit that leaves more of the target's spread is no equation, however coarse its rounding.
 
@@ -20,7 +21,7 @@ class Design:
     """The columns from which targets are explained. `values` is [row, column], with NaN for null."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = _without_outliers(values)
+        self.values = _without_outliers(np.where(np.abs(values) < _LARGEST, values, np.nan))
         self._present = ~np.isnan(self.values)
         counts = np.maximum(self._present.sum(axis=0), 1)
         self._centred = np.nan_to_num(self.values - np.nansum(self.values, axis=0) / counts)
