@@ -10,23 +10,32 @@ PEOPLE = _words("""
     emp staff worker student pupil teacher player athlete driver rider passenger guest buyer seller shopper subscriber
     donor voter borrower applicant claimant holder cardholder policyholder owner tenant resident author reviewer sender
     recipient receiver payer payee beneficiary contact doctor physician nurse agent manager rep salesperson visitor
-    household family mother father spouse kunde kunden cliente usuario utilisateur paciente
+    household family mother father spouse contestant kunde kunden cliente usuario utilisateur paciente paziente klant
+    mitarbeiter empleado
 """)
 # Alone, these name a category or a count as often as a person.
 AMBIGUOUS_PEOPLE = _words("subject member staff agent contact household family mother father people individual rep")
+# Alone, these name a size, an age or a height more often than a key.
+MEASURED_PEOPLE = _words("household family people staff mother father spouse")
 # What has a number of its own, and belongs to one person.
 BELONGINGS = _words("""
     account acct card case claim contract device invoice loan order policy receipt booking session ticket transaction
 """)
 # What many people share, even where it has a code or an id.
-THINGS = _words("""
-    product prod item sku article model brand make category cat class type kind status state country county city town
-    region zone district borough ward area location place airport station origin dest destination route store shop
-    branch department dept team club league lg division year month week day season genre album track movie film title
-    language currency code diagnosis drug procedure treatment arm group level grade occupation job industry sector
-    species variety colour color size channel campaign plan tier method mode event action question version variant zip
-    postcode manufacturer
+IMPERSONAL = _words("""
+    product prod item sku article model brand make category cat class type kind status state country county region
+    airport station origin dest destination route store shop branch department dept team club league lg division year
+    month week day season genre album track movie film language currency diagnosis drug procedure treatment arm
+    group level grade industry sector species variety colour color size channel campaign plan tier method mode event
+    action question version variant manufacturer
 """)
+# In a small table, each person may have one of these to themselves.
+THINGS = IMPERSONAL | _words("""
+    city town zone district borough ward area location place code occupation job title zip postcode
+""")
+# What a person has one of, unless the name also says that it sums up a group.
+TRAITS = _words("sex gender male female age birth dob born birthday birthdate birthyear race ethnicity salary")
+SUMMARIES = _words("mean avg average median med min max pct percent share rate ratio total count group grp band limit")
 KEY_ENDINGS = _words("id ids key pk sk fk uuid guid hash identifier")
 NUMBER_ENDINGS = _words("no nr num number nummer code ref")
 BARE_KEYS = _words("id key uuid guid pid uid cid sid eid hhid seqn")
@@ -34,9 +43,18 @@ BARE_KEYS = _words("id key uuid guid pid uid cid sid eid hhid seqn")
 NAME_FIELDS = _words("""
     firstname lastname fullname givenname familyname middlename maidenname surname forename nickname fname lname
     namefirst namelast namegiven username screenname login vorname nachname prenom prénom apellido apellidos cognome
+    sobrenome voornaam achternaam förnamn efternamn imię nazwisko soyad фамилия фио 姓名 氏名 성명
 """)
-PHONE_FIELDS = _words("phone telephone tel mobile cellphone fax msisdn telefon telefono téléphone")
-ADDRESS_FIELDS = _words("address addr street adresse direccion dirección strasse straße anschrift")
+# These also name things.
+ANY_NAME_FIELDS = _words("name nom nombre nome naam namn navn isim имя 名前 이름 الاسم")
+PHONE_FIELDS = _words("""
+    phone telephone tel mobile cellphone fax msisdn telefon telefono teléfono téléphone telefone telefoon celular
+    телефон 电话 手机 電話番号 전화번호
+""")
+ADDRESS_FIELDS = _words("""
+    address addr street adresse adres adress direccion dirección strasse straße anschrift indirizzo endereco endereço
+    адрес 地址 住所 주소
+""")
 ACCOUNT_FIELDS = _words("ssn iban passport mrn nino imei")
 
 STREETS = _words("""
@@ -47,6 +65,8 @@ ORGANISATIONS = _words("""
     inc ltd llc plc corp co company gmbh ag sa group bank airlines airways airport intl university college school
     hospital clinic hotel store shop market center centre club fc united
 """)
+# Where people are gathered. Much follows from its number, as from a person's.
+GATHERINGS = ORGANISATIONS | _words("site firm stratum cluster community village")
 PLACEHOLDERS = _words("n/a na nan null none unknown missing anonymous guest redacted other - -- ?") | {""}
 
 # Common given names of several languages, without those that are also places, months or plain words.

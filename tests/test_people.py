@@ -3,6 +3,7 @@
 import sqlite3
 import string
 from contextlib import closing
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,8 @@ from nestcodec.schemas.build import draft
 from nestcodec.schemas.infer import infer
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import bare
-from nestcodec.schemas.people import Declared
+from nestcodec.schemas.people import Declared, survey
+from nestcodec.schemas.stand_ins import stand_in_values
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import open_corpus
 
@@ -34,6 +36,22 @@ def inferred(columns, public=(), codecs=None):
     codec = draft(table.schema, None, None, codecs, None)
     declared = Declared.of(codec, frozenset((name,) for name in public), None)
     return infer(codec, table.schema, as_records(table, table.schema), {}, declared)
+
+
+def counted_by(columns):
+    table = pa.table(columns)
+    people = survey(as_records(table, table.schema), (), Declared()).people
+    return people and (people.path[0], people.distinct)
+
+
+def stand_ins(columns, name="x", **options):
+    leaf = next(adapter for adapter in map(bare, inferred(columns, **options).walk()) if adapter.path == (name,))
+    return stand_in_values(leaf.stand_ins, np.arange(leaf.codec.stand_ins), leaf.labels.type, 0).to_pylist()
+
+
+def mostly_rare(values):
+    """Make the first three values frequent."""
+    return values[:3] * 50 + values[3:]
 
 
 def stored(root, *path):
@@ -69,6 +87,14 @@ def who(rng):
         ("name", "{W} {W}", "name"),
         ("nameLast", "{W}", "name"),
         ("patient_name", "{w}", "name"),
+        ("nom_client", "{w}", "name"),
+        ("Фамилия", "{W}", "name"),
+        ("c1", "José {W}", "name"),
+        ("c1", "{W} Петровна {W}", "name"),
+        ("c1", "{W} {n}\n10{n:03} {W}", "address"),
+        ("c1", "{n} drive was stolen, and " + "it held much that was private; " * 4, None),
+        ("c1", "Christian ({W})", None),
+        ("StreetName", "Martin {W} Drive", None),
         ("product_name", "{W} {W}", None),
         ("name", "{W} Ltd", None),
         ("city", "David {W}", None),
@@ -82,6 +108,16 @@ def who(rng):
 def test_identifiers_are_known_by_their_form_or_their_name(name, value, kind, rng):
     values = [value.format(n=n, w=word, W=word.title()) for n, word in enumerate(words(rng, 30), 1)]
     assert personal_kind(name, pa.array([*values, None, "unknown"])) == kind
+
+
+def test_a_few_known_forms_speak_for_a_column_of_like_values(rng):
+    given = ["Anna", "Jan", "Marco", "Eva", *np.char.title(words(rng, 46))]
+    names = [f"{first} {last.title()}" for first, last in zip(given, words(rng, 50), strict=True)]
+    phones = [f"+81 80 1234 {n:04}" if n < 10 else f"080-1234-{n:04}" for n in range(50)]
+    assert [personal_kind("c1", pa.array(values)) for values in (names, names[3:], phones, phones[10:])] == [
+        *("name", None),
+        *("phone", None),
+    ]
 
 
 def test_keys_are_known_by_their_name():
@@ -103,6 +139,100 @@ def test_what_follows_from_a_repeated_key_is_counted_by_that_key(key, spell, rng
     root = inferred(columns)
     assert stored(root, key) == stored(root, "employer") == stored(root, "salary") == set()
     assert (stored(root, "plan"), stored(root, "ill")) == ({"free", "paid", "trial"}, {"cold", "flu"})
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64(), pa.decimal128(22), pa.decimal128(10)], ids=str)
+def test_whole_numbers_of_any_type_are_keys(kind, who):
+    keys = pa.array(who + 1000.0 if pa.types.is_decimal(kind) else np.where(who, who + 1000, np.nan)).cast(kind)
+    assert stored(inferred({"customer_id": keys}), "customer_id") == set()
+    fresh = stand_ins({"customer_id": keys}, "customer_id")
+    assert (len(set(fresh)), set(fresh) & set(keys.to_pylist())) == (100, set())
+
+
+@pytest.mark.parametrize(
+    ("key", "people", "rows", "attributes"),
+    [
+        ("nr", 300, 8, {"school": 13, "b": 3}),
+        ("k", 12, 300, {"sex": 2}),
+        ("k", 25, 300, {"a": 10**5, "b": 3}),
+        ("patient", 8, 300, {"a": 10**5}),
+    ],
+)
+def test_a_panel_is_known_by_what_is_constant_within_it(key, people, rows, attributes, rng):
+    who = np.repeat(np.arange(people), rows)
+    columns = {key: who * 7 + 3} | {name: rng.integers(n, size=people)[who] for name, n in attributes.items()}
+    root = inferred(columns | {"y": rng.normal(size=len(who))})
+    for name in (key, *(name for name, n in attributes.items() if n > people)):
+        assert stored(root, name) == set(), name
+
+
+def test_a_name_without_a_space_is_a_key():
+    names = [family + given for family in "王李张" for given in ("伟", "秀英", "芳", "建华", "敏")]
+    assert counted_by({"c1": names * 10}) == ("c1", 15)
+
+
+def test_people_numbered_within_sites_are_told_apart(rng):
+    who = np.repeat(np.arange(120), 10)
+    columns = {"site": who // 6, "patient_no": who % 6, "pay": rng.integers(10**5, size=120)[who] / 100}
+    assert counted_by(columns) == ("patient_no", 120)
+    assert stored(inferred(columns), "pay") == set()
+
+
+def test_the_key_that_counts_is_the_persons_own(rng):
+    who, visit = np.repeat(np.arange(200), 18), np.arange(3600) // 3
+    traits = {"days": rng.integers(900, size=200)[who], "sex": rng.integers(2, size=200)[who]}
+    assert counted_by({**traits, "v": visit, "id": who}) == ("id", 200)
+
+
+def test_quantities_dates_and_things_are_no_keys(rng):
+    n = 1500
+    product, day, gaps = rng.integers(80, size=n), rng.integers(200, size=n), np.arange(n) < 300
+    area = np.minimum(rng.geometric(0.12, n), 30) - 1
+    dates = np.datetime64("2020-01-01") + day
+    tables = {
+        "product": {"product": words(rng, 80)[product], "price": rng.permutation(9000)[product]},
+        "abbreviation": {"state.abb": words(rng, 80, 3)[product], "pop": rng.permutation(9000)[product] / 7},
+        "date": {"when": dates.astype(str), "rate": rng.normal(size=200)[day]},
+        "nulls": {name: pa.array(rng.permutation(n), mask=gaps) for name in ("population", "births")},
+        "count": {"doctor": rng.geometric(0.35, n) - 1},
+        "weight": {"w": rng.permutation(9000)[day], "sex": (day % 2 == 0) ^ (rng.random(n) < 0.035)},
+        "area": {"a": area, "tax": rng.normal(size=30)[area], "price": rng.normal(size=30)[area]},
+        "height": {"father": rng.integers(160, 195, n)},
+    }
+    assert {name: counted_by(columns) for name, columns in tables.items()} == dict.fromkeys(tables)
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%SZ", "%H:%M"])
+def test_stand_ins_for_dates_and_times_in_text_are_valid(spelling, rng):
+    real = [(datetime(2020, 1, 1) + timedelta(days)).strftime(spelling) for days in rng.uniform(0, 700, 60)]
+    ours = stand_ins({"x": mostly_rare(real)})
+    assert (len(ours), set(ours) & set(real)) == (50, set())
+    assert {datetime.strptime(text, spelling).year for text in ours} <= {1900, 2020, 2021}
+
+
+def test_stand_ins_keep_the_form_of_hashes_and_the_room_of_a_type(rng):
+    hashes = stand_ins({"x": mostly_rare([rng.bytes(8).hex() for _ in range(30)])})
+    assert {len(bytes.fromhex(text)) for text in hashes} == {8}
+    fixed = pa.array(mostly_rare([bytes([k]) for k in range(250)]), pa.binary(1))
+    assert stand_ins({"x": fixed}) == [bytes([k]) for k in range(250, 256)]
+    highest = pa.array(mostly_rare(list(range(127, 100, -1))), pa.int8())
+    assert max(stand_ins({"x": highest}, codecs={"x": "category"})) < 100
+
+
+@pytest.mark.parametrize("spell", [int, "room {}".format])
+def test_what_stand_ins_leave_out_does_not_show_a_real_value(spell):
+    def ours(secret):
+        return stand_ins(
+            {"x": mostly_rare([spell(k) for k in (1, 2, 3, 4, 5, 6, 7, secret)])}, codecs={"x": "category"}
+        )
+
+    assert ours(8) == ours(9)
+
+
+def test_a_word_in_all_of_one_persons_texts_is_not_kept(rng, who):
+    notes = np.where(who < 2, np.char.add("Kowalczyk ", words(rng, len(who))), "fine")
+    notes[[np.flatnonzero(who == k)[0] for k in range(2, 6)]] = words(rng, 4)
+    assert "Kowalczyk" not in "".join(stand_ins({"customer_id": who, "x": notes}))
 
 
 def test_keys_count_inside_structs_and_lists_and_beside_each_other(rng, who):

@@ -62,6 +62,21 @@ def test_constants_are_lifted_despite_a_few_odd_rows_and_nesting_can_be_undone()
     assert sorted(back, key=lambda row: -row["day"]) == expected
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pa.array(["a", "b", "a", None, None], pa.string_view()),
+        pa.array([1, 2, 1, np.nan, np.nan], pa.float32()),
+        pa.array([1, 2, 1, None, None]).cast(pa.decimal128(22)),
+    ],
+    ids=lambda keys: str(keys.type),
+)
+def test_subjects_may_be_of_any_type_that_holds_keys(keys):
+    table = pa.table({"key": keys, "x": range(5)})
+    rows = Panel.of(table, "key", None).nest(table)["(rows)"].to_pylist()
+    assert [[row["x"] for row in own] for own in rows] == [[0, 2], [1], [3], [4]]
+
+
 def test_samples_are_flat_with_fresh_subjects_whose_rows_hang_together(model, real):
     ours = model.sample(20_001, seed=0).to_pandas()
     assert (len(ours), list(ours.dtypes.items())) == (20_001, list(real.dtypes.items()))

@@ -8,18 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.arrays import is_quantity, is_string, valid_rows
+from nestcodec.arrays import is_string, matches, valid_rows
 from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec
-from nestcodec.identifiers import can_be_key, is_contact, is_placeholder, key_kind, names_a_thing, personal_kind
+from nestcodec.identifiers import is_contact, is_placeholder, key_kind, personal_kind
 from nestcodec.names import Path, is_inside
 from nestcodec.schemas.build import causal_structs, structs, unwrapped
-from nestcodec.schemas.grid import raw
+from nestcodec.schemas.unnamed_keys import Dependencies, neighbours
 
 _ROWS_JUDGED = 20_000
-_PAIRS_JUDGED = 200  # of rows with one value, in the search for keys that have no telling name
 _FEWEST_PEOPLE = 10  # counted by fewer, no field could be learned at all; likewise for keys that need not be people
 _FEWEST_GROUPS = 30
 _MOST_KEYS = 8  # the finest ones, of which each field is asked whether it follows
+_ALIKE = 1.25  # the ratio of their numbers of values, up to which two keys are taken to count the same people
+_WHOLE_NAME = ".* .*|[一-鿿가-힣]{2,4}"  # Chinese and Korean ones have no space
 _STRAYS = 0.2  # the part of the disagreement by chance that dirty data may keep
 
 
@@ -75,7 +76,10 @@ class Survey(NamedTuple):
             candidates = [key for key in people if 5 * key.distinct > finest]
         else:
             candidates = [key for key in self.keys if key.distinct >= _FEWEST_GROUPS]
-        key = min(candidates, key=lambda key: (key.distinct, self.identifiers.get(key.path) != "key"), default=None)
+        # Of keys that are nearly one, the coarsest is often a salary or a name that two people share.
+        fewest = min((key.distinct for key in candidates), default=0)
+        alike = [key for key in candidates if key.distinct <= _ALIKE * fewest]
+        key = min(alike, key=lambda key: self.identifiers.get(key.path) != "key", default=None)
         return key if key is not None and key.repeats else None
 
     @property
@@ -94,7 +98,10 @@ def _leaves(values: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Array]]:
 
 def value_numbers(values: pa.Array) -> np.ndarray:
     """Number the distinct values. A null is one of them."""
-    values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+    if pa.types.is_float16(values.type):  # Arrow hashes only the wider types
+        values = values.cast(pa.float32())
+    elif pa.types.is_decimal(values.type) and values.type.bit_width < 128:
+        values = values.cast(pa.decimal128(values.type.precision, values.type.scale))
     return values.dictionary_encode(null_encoding="encode").indices.to_numpy().astype(np.int64)
 
 
@@ -103,7 +110,8 @@ def group_numbers(*columns: pa.Array) -> np.ndarray:
     groups, unknown = np.zeros(len(columns[0]), np.int64), np.ones(len(columns[0]), bool)
     for column in columns:
         groups = np.unique(groups * len(column) + value_numbers(column), return_inverse=True)[1]
-        unknown &= ~valid_rows(column) | (is_string(column.type) and is_placeholder(column).to_numpy(False))
+        is_null = column.is_null(nan_is_null=True).to_numpy(False)
+        unknown &= is_null | (is_string(column.type) and is_placeholder(column).to_numpy(False))
     return np.unique(np.where(unknown, -1 - np.arange(len(groups)), groups), return_inverse=True)[1]
 
 
@@ -136,53 +144,25 @@ def survey(rows: pa.Array, path: Path, declared: Declared, in_list: bool = False
         identifiers[at] = personal or "key"
     for struct in dict.fromkeys(at[:-1] for at in names):
         parts = [at for at in names if at[:-1] == struct]
-        is_whole = len(parts) > 1 or (pc.mean(pc.match_substring(samples[parts[0]], " ")).as_py() or 0) > 0.5
+        is_whole = len(parts) > 1 or (pc.mean(matches(samples[parts[0]], _WHOLE_NAME)).as_py() or 0) > 0.5
         if is_whole:  # many people share a given name
             keys.append(_key(parts[0], True, *(leaves[at] for at in parts)))
         else:
             plain[parts[0]] = samples[parts[0]]
-    keys += [_key(at, False, leaves[at]) for at in _unnamed_keys(plain, samples)]
+    found = Dependencies(samples, {at: value_numbers(sample) for at, sample in samples.items()})
+    keys = _with_people([*keys, *(_key(at, False, leaves[at]) for at in found.keys(list(plain)))], found)
+    for at in [key.path for key in keys if key.is_person and key.distinct < _FEWEST_GROUPS][:_MOST_KEYS]:
+        if identifiers.get(at) == "key" and (whole := found.completion(at)) is not None:
+            keys.append(_key(at, True, leaves[whole], leaves[at]))
     return Survey({at: kind for at, kind in identifiers.items() if not declared.is_public(at)}, keys)
 
 
-def _neighbours(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give pairs of rows that are in one group."""
-    order = np.argsort(groups, kind="stable")
-    same = np.flatnonzero(np.diff(groups[order]) == 0)
-    return order[same], order[same + 1]
-
-
-def _unnamed_keys(candidates: Mapping[Path, pa.Array], columns: Mapping[Path, pa.Array]) -> Iterator[Path]:
-    """Give the fields that act as keys: many values, a few rows each, and another as varied that follows from it."""
-    codes = {
-        at: value_numbers(values)
-        for at, values in candidates.items()
-        if can_be_key(values) and not names_a_thing(at[-1])
-    }
-    codes = {at: own for at, own in codes.items() if _has_small_groups(np.bincount(own))}
-    if not codes:
-        return
-    others = np.stack([codes[at] if at in codes else value_numbers(values) for at, values in columns.items()])
-    counts, paths = others.max(axis=1) + 1, list(columns)
-    for at, own in codes.items():
-        first, second = (rows[:: len(rows) // _PAIRS_JUDGED + 1] for rows in _neighbours(own))
-        follows = (np.mean(others[:, first] == others[:, second], axis=1) >= 0.9) & (2 * counts > own.max())
-        followers = (columns[paths[k]] for k in np.flatnonzero(follows) if paths[k] != at)
-        if any(not _is_rescaled(columns[at], other) for other in followers):
-            yield at
-
-
-def _has_small_groups(sizes: np.ndarray) -> bool:
-    """A category has few values, or a few large ones; a quantity seldom repeats."""
-    rows = sizes.sum()
-    return len(sizes) >= 50 and rows - len(sizes) >= 20 and rows <= 40 * len(sizes) and np.sort(sizes)[-2] <= rows / 20
-
-
-def _is_rescaled(first: pa.Array, second: pa.Array) -> bool:
-    if not (is_quantity(first.type) and is_quantity(second.type)):
-        return False
-    steps = np.diff(raw(second).astype(np.float64)[np.argsort(raw(first), kind="stable")])
-    return bool(min(np.sum(steps < 0), np.sum(steps > 0)) < 0.1 * np.count_nonzero(steps))
+def _with_people(keys: list[Key], found: Dependencies) -> list[Key]:
+    """If no name says which keys are people's, take the coarsest with a person's traits. An order has those too."""
+    if any(key.is_person for key in keys):
+        return keys
+    fewest = min((key.distinct for key in keys if found.is_person(key.path)), default=0)
+    return [key._replace(is_person=fewest <= key.distinct <= _ALIKE * fewest) for key in keys]
 
 
 def followed_key(values: pa.Array, keys: tuple[np.ndarray, ...]) -> np.ndarray | None:
@@ -190,7 +170,7 @@ def followed_key(values: pa.Array, keys: tuple[np.ndarray, ...]) -> np.ndarray |
     found = []
     for groups in keys if not (pa.types.is_nested(values.type) or pa.types.is_null(values.type)) else ():
         rows = np.flatnonzero((groups % (len(groups) // _ROWS_JUDGED + 1) == 0) & valid_rows(values))
-        codes, (first, second) = value_numbers(values.take(rows)), _neighbours(groups[rows])
+        codes, (first, second) = value_numbers(values.take(rows)), neighbours(groups[rows])
         by_chance = len(first) * (1 - np.sum((np.bincount(codes) / max(len(codes), 1)) ** 2))
         if by_chance >= 4 and np.sum(codes[first] != codes[second]) <= _STRAYS * by_chance:
             found.append(groups)

@@ -1,8 +1,10 @@
 """Made-up values that take the place of rare and of identifying ones. They are drawn, never trained or copied."""
 
 import re
+import unicodedata
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase, digits
 from typing import TypeAlias
@@ -25,11 +27,13 @@ UNLIMITED = 2**30
 _MOST_POOLED = 4096
 _SHAPES_READ = 1000  # distinct values
 _TEMPLATES = 64
-_CONSONANTS, _VOWELS = "bcdfgklmnprstvz", "aeiou"
+_CONSONANTS, _VOWELS, _HEXITS = "bcdfgklmnprstvz", "aeiou", digits + "abcdef"
 # In a template, the k-th character of Unicode's private area stands for any one symbol of the k-th set.
-_SETS = (digits, digits[1:], _CONSONANTS, _VOWELS, _CONSONANTS.upper(), _VOWELS.upper(), ascii_uppercase)
+_SETS = (digits, digits[1:], _CONSONANTS, _VOWELS, _CONSONANTS.upper(), _VOWELS.upper(), ascii_uppercase, _HEXITS)
 _PRIVATE = 0xE000
-_DIGIT, _LEADING, _C, _V, _BIG_C, _BIG_V, _CAPITAL, _WORD, _NAME, _SHOUT = map(chr, range(_PRIVATE, _PRIVATE + 10))
+_DIGIT, _LEADING, _C, _V, _BIG_C, _BIG_V, _CAPITAL, _HEX, _WORD, _NAME, _SHOUT = map(
+    chr, range(_PRIVATE, _PRIVATE + 11)
+)
 _SYLLABLES = {_WORD: (_C + _V) * 5, _NAME: _BIG_C + (_V + _C) * 5, _SHOUT: (_BIG_C + _BIG_V) * 5}
 _USUAL_SHAPES = {
     "e-mail": f"{_WORD}.{_WORD}@example.com",  # a domain that is reserved for examples
@@ -37,6 +41,9 @@ _USUAL_SHAPES = {
     "address": f"{_LEADING}{_DIGIT * 2} {_NAME} Street",
     "account": _LEADING + _DIGIT * 11,
 }
+_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%b %d, %Y", "%Y-%m")
+_MOMENTS = (*_DAYS, "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%H:%M:%S", "%H:%M")
+_HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f-]{8,}")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[\ue000-\uf8ff]")
 
 
@@ -65,15 +72,21 @@ def stand_in_values(source: StandIns, numbers: np.ndarray, kind: pa.DataType, se
     """Give the stand-ins with these numbers. For one seed, a number always gives the same value."""
     if isinstance(source, pa.Array):
         return source.take(numbers)
-    return source.values(numbers.astype(np.int64), seed, _key_type(kind)).cast(kind, safe=False)
+    return source.values(numbers.astype(np.int64), seed, _key_type(kind)).cast(_wide(kind), safe=False).cast(kind)
 
 
 def _key_type(kind: pa.DataType) -> pa.DataType:
-    return pa.int64() if pa.types.is_floating(kind) else kind
+    return pa.int64() if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else kind
+
+
+def _wide(kind: pa.DataType) -> pa.DataType:
+    """Arrow casts integers only to a decimal that could hold any of them."""
+    return pa.decimal128(38) if pa.types.is_decimal(kind) else kind
 
 
 def key_format(keys: pa.Array, owner: np.ndarray, fixed_length: bool) -> KeyFormat:
-    return infer_key_format(keys.cast(_key_type(keys.type), safe=False), owner, fixed_length)
+    known = ~keys.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    return infer_key_format(keys.filter(known).cast(_key_type(keys.type), safe=False), owner[known], fixed_length)
 
 
 def field_seed(path: Path) -> int:
@@ -83,39 +96,80 @@ def field_seed(path: Path) -> int:
 
 def infer_stand_ins(column: Column, labels: pa.Array, count: int) -> tuple[StandIns, int]:
     """Give about `count` stand-ins in the format of the field's values, of which only `labels` may be shown."""
-    kind, distinct, identifier = column.values.type, column.values.unique(), column.identifier
-    if count < UNLIMITED:  # so that it shows only the rough number of real values
-        count -= count % 10 ** (len(str(count)) - 1)
+    kind, identifier, encoded = column.values.type, column.identifier, column.values.dictionary_encode()
+    distinct, owner = encoded.dictionary, column.owner[np.unique(encoded.indices, return_index=True)[1]]
+    if count < UNLIMITED:
+        count = _rough(count)
     if is_string(kind) and identifier != "key":
-        source: StandIns = _templates(distinct, labels, identifier)
-    elif identifier or is_text(kind) or not len(labels):
-        source = key_format(distinct, np.arange(len(distinct)), column.has_fixed_length)
-        count = min(count, len(distinct), max(source.cycle, 1))
-    else:
-        source = _past(labels, 8 * min(count, _MOST_POOLED))
-    if isinstance(source, KeyFormat) or (isinstance(source, Templates) and count > _MOST_POOLED):
-        return source, count
-    # Few values are listed, so that none is a real one. A format too narrow to leave any gives way to words.
-    for choice in (source, Templates(_spelled_out([_NAME]))) if is_string(kind) else (source,):
-        pool = stand_in_values(choice, np.arange(8 * min(count, _MOST_POOLED)), kind, field_seed(column.path))
-        if len(pool := pool.filter(pc.invert(pc.is_in(pool, distinct))).unique()[:count]):
-            break
+        # One value of each person, or a word that runs through someone's notes would pass for a shared one.
+        texts = distinct.take(np.random.default_rng(0).permutation(np.unique(owner, return_index=True)[1]))
+        return _texts(column, distinct, texts[:_SHAPES_READ], labels, count)
+    if identifier or is_text(kind) or not len(labels):
+        keys = key_format(distinct, owner, column.has_fixed_length)
+        room = keys.cycle - keys.first if keys.fixed_length else keys.cycle
+        return keys, min(count, len(distinct), max(room, 1))
+    # A run with a gap would show the real value that was left out.
+    runs = (run for run in _runs(labels, min(count, _MOST_POOLED)) if not pc.is_in(run, distinct).true_count)
+    pool = next(runs, labels[:0])
     return pool, len(pool)
 
 
-def _past(labels: pa.Array, count: int) -> pa.Array:
-    """Go on from the greatest label in the labels' usual step."""
+def _rough(count: int) -> int:
+    """Keep one digit, so that it shows only the rough number of real values."""
+    return count - count % 10 ** (len(str(count)) - 1)
+
+
+def _texts(column: Column, distinct: pa.Array, texts: pa.Array, labels: pa.Array, count: int) -> tuple[StandIns, int]:
+    """Few values are listed, so that none is a real one. A list of all that are left would show the real ones."""
+    kind, seed = distinct.type, field_seed(column.path)
+    wanted = min(count, _rough(len(distinct)), _MOST_POOLED)
+    draws = np.arange(8 * wanted + 64)
+
+    def pool(drawn: pa.Array) -> pa.Array | None:
+        free = drawn.filter(pc.invert(pc.is_in(drawn, distinct))).unique()
+        return free[:wanted] if len(free) >= 2 * wanted else None
+
+    for moments in () if column.identifier else _moments(texts, len(draws), seed):
+        if (listed := pool(moments.cast(kind))) is not None:
+            return listed, wanted
+    templates = _templates(texts, labels, column.identifier)
+    if count > _MOST_POOLED:
+        return templates, count
+    while (listed := pool(templates.values(draws, seed, kind))) is None:  # the last random symbol is doubled
+        templates = Templates(pc.replace_substring_regex(templates.texts, "^((?s).*)([\ue000-\uf8ff])", r"\1\2\2"))
+    return listed, wanted
+
+
+def _moments(texts: pa.Array, count: int, seed: int) -> Iterator[pa.Array]:
+    """If the texts are dates or times, draw valid ones: from the years that five people span, then from more."""
+    for spelling in _MOMENTS:
+        parsed = pc.strptime(texts, spelling, "s", error_is_null=True).drop_null()
+        years = np.sort(pc.year(parsed).to_numpy())
+        if len(years) > 0.9 * len(texts) and years[0] >= 1000:
+            first, last = np.sort(years[[MIN_RECORDS - 1, -MIN_RECORDS]]) if len(years) >= MIN_RECORDS else (2000, 2000)
+            for more in (0, 5, 50):
+                bounds = (np.array([first - more, last + 1]) - 1970).astype("datetime64[Y]")
+                ends = bounds.astype("datetime64[s]").astype(np.int64)
+                seconds = np.random.default_rng(seed).uniform(ends[0], ends[1], count).astype(np.int64)
+                yield pc.strftime(pa.array(seconds, pa.timestamp("s")), spelling)
+            return
+
+
+def _runs(labels: pa.Array, count: int) -> Iterator[pa.Array]:
+    """Go on in the labels' usual step: from the greatest, then from further and further past it, then downwards."""
     numbers = np.unique(raw(labels).astype(np.float64))
     numbers = numbers[np.isfinite(numbers)] if np.isfinite(numbers).any() else np.zeros(1)
-    step = np.quantile(np.diff(numbers), 0.5, method="lower") if len(numbers) > 1 else 1.0
-    return Grid().to_arrow(numbers[-1] + step * np.arange(1, count + 1), labels.type)
+    usual = np.quantile(np.diff(numbers), 0.5, method="lower") if len(numbers) > 1 else 1.0
+    for start, step in ((numbers[-1], usual), (numbers[0], -usual)):
+        for skipped in (0, *10 ** np.arange(1, 10)):
+            yield Grid().to_arrow(start + step * (skipped + np.arange(1, count + 1)), labels.type).unique()
 
 
-def _templates(distinct: pa.Array, labels: pa.Array, identifier: str | None) -> Templates:
+def _templates(values: pa.Array, labels: pa.Array, identifier: str | None) -> Templates:
     """Use the shapes that several values share, or else those of the labels, in proportion."""
     if identifier == "e-mail":
         return Templates(_spelled_out([_USUAL_SHAPES[identifier]]))
-    texts = distinct.take(np.random.default_rng(0).permutation(len(distinct))[:_SHAPES_READ]).to_pylist()
+    texts = values.to_pylist()
     words = Counter(word for text in texts for word in set(_TOKEN.findall(text)) if word.isalpha())
     if identifier == "address":
         kept = {word for word in words if word.lower() in vocabulary.STREETS}
@@ -141,7 +195,10 @@ def _shape(text: str, kept: set[str]) -> str:
             return _CAPITAL * len(token) if len(token) <= 4 else _SHOUT
         return _WORD if token.islower() else _NAME
 
-    return _TOKEN.sub(hidden, text)
+    if _HASH.fullmatch(text):
+        return re.sub("[^-]", _HEX, text)
+    # To a regular expression, the vowel signs of Indic scripts are no letters.
+    return _TOKEN.sub(hidden, "".join(symbol for symbol in text if unicodedata.category(symbol)[0] != "M"))
 
 
 def _spelled_out(shapes: list[str]) -> pa.Array:

@@ -76,7 +76,9 @@ class Panel:
             raise NestcodecError(f"The column {ROWS!r} has the name under which a subject's rows are kept. Rename it.")
         if not can_be_key(decoded(table[subject])):
             kind = table[subject].type
-            raise NestcodecError(f"The subject {subject!r} must be whole numbers or text, not {kind}. Convert it.")
+            raise NestcodecError(
+                f"The subject {subject!r} must hold whole numbers or text. Convert its {kind} values to one of those."
+            )
         grouping = Panel(subject, order_by).grouping(table)
         most_odd = min(MIN_RECORDS - 1, _MOST_ODD * np.sum(grouping.lengths > 1))
         constants = tuple(
