@@ -73,7 +73,9 @@ def is_list(kind: pa.DataType) -> bool:
 def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Give each list's length, zero for a null, and the items of all lists end to end."""
     if pa.types.is_map(lists.type):
-        lists = lists.view(pa.list_(lists.type.field(0)))
+        # `view` and `cast` give a null-typed child the wrong length, and refuse a null fixed-size list.
+        kind, buffers = pa.list_(lists.type.field(0)), lists.buffers()[:2]
+        lists = pa.Array.from_buffers(kind, len(lists), buffers, offset=lists.offset, children=[lists.values])
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64), lists.flatten()
 
 

@@ -1,6 +1,5 @@
 """Properties of the host's side, on random types, values and graphs. Nothing here compiles."""
 
-import re
 from collections import defaultdict
 from datetime import date, datetime
 from graphlib import CycleError, TopologicalSorter
@@ -9,7 +8,7 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_types import through_the_adapters
 
@@ -51,8 +50,7 @@ def containers(types):
     lists = [items.map(variant) for variant in (pa.list_, pa.large_list, pa.list_view)]
     # pyarrow's own conversion builds an invalid array from a null pair of dictionary values.
     pairs = items.filter(lambda item: "dictionary" not in str(item)).map(lambda item: pa.list_(item, 2))
-    viewable = types.filter(lambda kind: not re.search(r"(^|: )null|fixed_size_list", str(kind)))  # by `list_parts`
-    maps = viewable.map(lambda kind: pa.map_(pa.string(), kind))
+    maps = types.map(lambda kind: pa.map_(pa.string(), kind))
     return st.one_of(structs(types), *lists, pairs, maps)
 
 
@@ -91,8 +89,18 @@ def test_any_table_comes_back_from_the_plain_types(table):
     assert_same(as_batch(as_records(table, table.schema), table.schema, {}), table)
 
 
-@pytest.mark.filterwarnings("ignore:Mean of empty slice", "ignore:invalid value encountered in divide")
+def repeated(kind, *values):
+    return pa.table({"x": pa.array(values * 12, kind)})
+
+
+PAIR = pa.list_(pa.field("item", pa.int8(), False), 2)
+
+
 @settings(max_examples=60)
+@example(repeated(pa.map_(pa.string(), pa.null()), [("a", None), ("b", None)]))
+@example(repeated(pa.map_(pa.string(), PAIR), [("a", None), ("b", [1, 2])]))
+@example(repeated(pa.struct([pa.field("pair", PAIR, False)]), None, {"pair": [1, 2]}))
+@example(repeated(pa.list_(pa.field("item", pa.struct([pa.field(n, pa.int8(), False) for n in "ab"]), False)), []))
 @given(tables())
 def test_any_table_comes_back_from_the_codecs_values(table):
     assert_same(through_the_adapters(table), table)

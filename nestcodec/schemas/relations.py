@@ -58,6 +58,8 @@ def find_links(
     if len(names) < 2:
         return
     levels = np.stack([leaves[name].levels for name in names], axis=1)
+    if not len(levels):  # the struct is the item of lists that are all empty
+        return
     count = int(np.clip(_SCREENING_BUDGET / len(names) ** 2, 200, 4000))
     sample = levels[np.linspace(0, len(levels) - 1, min(count, len(levels))).astype(int)]
     determines, exceeds = _screen_functions(sample), _screen_orders(sample)
