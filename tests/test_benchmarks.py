@@ -105,7 +105,7 @@ def test_a_worker_answers_times_and_passes_on_refusals(settings):
     assert answers["kept"].value.equals(loan.sample(7, do={"G": 1}, seed=4))
     assert answers["timed"].value is None
     assert answers["timed"].seconds > 0
-    assert (answers["fit"].peak_megabytes or 0) < ballast.nbytes / 2**20
+    assert 0 < answers["fit"].peak_megabytes < ballast.nbytes / 2**20
     assert "reference" in answers["refused"].refusal
 
 

@@ -219,3 +219,9 @@ def test_one_record_is_scored_with_the_models_maps():
     ]
     model = nc.fit(rows, seed=0)
     np.testing.assert_allclose(model.log_prob(rows[:1]), model.log_prob(as_table(rows)[:1]), rtol=1e-5)
+
+
+def test_a_file_of_records_keeps_as_text_what_the_model_holds_as_text(tmp_path):
+    (tmp_path / "few.csv").write_text("code,size\n12,3\n")
+    schema = pa.schema({"code": pa.string(), "size": pa.int64()})
+    assert records_like(tmp_path / "few.csv", schema).to_table().to_pylist() == [{"code": "12", "size": 3}]

@@ -44,7 +44,7 @@ def test_the_saved_file_holds_no_secret(model, tmp_path):
         assert not any(word.encode(encoding) in content for encoding in ("utf-8", "utf-32-le"))
     for number in (SECRET_NUMBER, round(100 * SECRET_NUMBER), SECRET_INSIDE, round(1000 * SECRET_INSIDE)):
         assert np.float64(number).tobytes() not in content
-        assert np.int64(number).tobytes() not in content or number < 100
+        assert np.int64(number).tobytes() not in content or number == SECRET_INSIDE  # 43 is any number
     notes = model.adapter.fields["notes"].codec
     assert len(notes.survival) < 20
     assert not set("ZqxjvkW") & set(map(chr, model.adapter.fields["name"].spelling.item.labels.to_pylist()))

@@ -132,7 +132,7 @@ def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_pa
         )
     model = nc.fit(tmp_path, seed=0, max_epochs=3)
     assert ks_2samp(model.sample(20_000, seed=0)["x1"], table["x1"]).statistic < 0.025
-    assert len(model.log_prob(tmp_path)) == 40_000
+    np.testing.assert_allclose(np.sort(model.log_prob(tmp_path)), np.sort(model.log_prob(table)), atol=1e-3)
 
 
 SHUFFLING = """

@@ -20,19 +20,9 @@ def check_output(output: Path, *inputs: Path | None, schema: "pa.Schema | None" 
 
 
 def records_for(schema: "pa.Schema", path: Path, reading: dict[str, Any]) -> "ds.Dataset":
-    """Open records of a model. A column that the model holds as text stays text, however it looks in this file."""
-    from nestcodec.arrays import decoded_type, is_text
-    from nestcodec.files import scan
+    from nestcodec.queries.records import scan_like
 
-    dataset = scan(path, **reading)
-    misread = [
-        field.name
-        for field in dataset.schema
-        if field.name in schema.names
-        and is_text(decoded_type(schema.field(field.name).type))
-        and not is_text(decoded_type(field.type))
-    ]
-    return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset
+    return scan_like(path, schema, **reading)
 
 
 def write_with_progress(

@@ -5,14 +5,16 @@ may be read otherwise than the many that the model was fitted on. `simplify` alo
 whereas here that stays, to be passed through.
 """
 
+import os
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from nestcodec.arrays import decoded, decoded_type, is_list, list_parts, make_lists
+from nestcodec.arrays import decoded, decoded_type, is_list, is_text, list_parts, make_lists
 from nestcodec.errors import NestcodecError
-from nestcodec.files import as_dataset
+from nestcodec.files import as_dataset, scan
+from nestcodec.files.atomic import PathLike
 from nestcodec.files.data_keys import FEWEST_HOLDERS
 from nestcodec.names import Path
 from nestcodec.read_options import OTHER_KEYS
@@ -27,7 +29,7 @@ def records_like(data: Any, schema: pa.Schema, partial: bool = False) -> ds.Data
 
     `partial` records, such as conditions, have only some of the columns, and keep just those.
     """
-    dataset = as_dataset(data, like=schema)
+    dataset = scan_like(data, schema) if isinstance(data, str | os.PathLike) else as_dataset(data, like=schema)
     own, kind = pa.struct(dataset.schema), pa.struct(schema)
     if partial:
         kind = pa.struct(schema.field(field.name) if field.name in schema.names else field for field in own)
@@ -35,6 +37,13 @@ def records_like(data: Any, schema: pa.Schema, partial: bool = False) -> ds.Data
         return dataset
     records = _regrouped(dataset.to_table().to_struct_array(), kind, ())
     return ds.dataset(pa.Table.from_struct_array(records).replace_schema_metadata(dataset.schema.metadata))
+
+
+def scan_like(path: PathLike, schema: pa.Schema, **reading: Any) -> ds.Dataset:
+    """Open a file. A column that the model holds as text stays text, however it looks in this one."""
+    dataset, texts = scan(path, **reading), {field.name for field in schema if is_text(decoded_type(field.type))}
+    misread = [field.name for field in dataset.schema if field.name in texts and not is_text(decoded_type(field.type))]
+    return scan(path, **reading | {"text": [*reading.get("text", ()), *misread]}) if misread else dataset
 
 
 def _is_map(kind: pa.DataType) -> bool:
