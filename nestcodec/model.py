@@ -132,9 +132,9 @@ class Model:
         """Give the mean outcome under `do` minus that under `versus`.
 
         Args:
-            outcome: a number's or boolean's path, which in a list averages over all items; "length(visits)",
-                "sum(visits.cost)" or "mean(visits.cost)" for each record's list; or {path: category} for a
-                category's probability.
+            outcome: a number's or boolean's path, which in a list averages over all items; an expression such as
+                "score > 0", "length(visits)" or "any(visits[:4].event)"; or {path: category} for a category's
+                probability.
             versus: the other intervention, or None for none.
             records: average over the counterfactuals of these records, such as the treated, not over the population.
             n: how many records to simulate in each arm. By default about 100,000, or fewer if they are large.

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from nestcodec.common.arrays import is_text
 from nestcodec.errors import NestcodecError
+from nestcodec.expressions import parse
 from nestcodec.files import parse_value
 from nestcodec.queries.values import PerRecord, Range, Shift
 from nestcodec.schemas.paths import Target, find
@@ -73,8 +75,16 @@ def conditions(texts: Iterable[str], schema: pa.Schema) -> dict[str, Any]:
 
 
 def outcome(text: str, schema: pa.Schema) -> Any:
-    """FIELD=VALUE is the probability of that value."""
+    """FIELD=VALUE is the probability of that value. Anything else is an expression, in which no `=` stands alone."""
     if "=" not in text or text in schema.names:
         return text
-    path, target, _, value = split(text, ("=",), schema, "The outcome")
+    with suppress(NestcodecError):
+        parse(text)
+        return text
+    try:
+        path, target, _, value = split(text, ("=",), schema, "The outcome")
+    except NestcodecError:
+        if re.search("[<>!=]=", text):  # a faulty expression, of which the library says more
+            return text
+        raise
     return {path: parse_value(value, target.type, path)}

@@ -87,11 +87,12 @@ def effect(
 
     It is the mean outcome under --do minus that under --versus, or under no intervention.
 
-    OUTCOME is a number's path, FIELD=CATEGORY, or 'length(LIST)', 'sum(LIST.FIELD)' or 'mean(LIST.FIELD)'.
+    OUTCOME is a number's path, FIELD=CATEGORY, or an expression such as 'score > 0' or 'sum(LIST.FIELD)'.
 
     \b
         nestcodec effect trial.model re78 --do treat=1 --versus treat=0 --records treated.csv
         nestcodec effect patients.model 'length(visits)' --do visits.treated=true
+        nestcodec effect patients.model 'any(visits[:4].score > 0)' --do visits.treated=true
     """
     model = nc.load(model_file)
     group = records and records_for(model.schema, records, reading)

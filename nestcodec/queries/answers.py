@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 from nestcodec.codecs.plan import Report
 from nestcodec.common.arguments import fresh_seed, shard_of, whole_number
 from nestcodec.common.arrays import refuse_missing_columns
-from nestcodec.common.names import dotted
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files.streams import tables
 from nestcodec.queries.causality import check_interventions, is_exact, needless, protections
@@ -28,6 +28,7 @@ from nestcodec.queries.sizing import Sizing
 from nestcodec.queries.wishes import Demand, read_do, read_given
 from nestcodec.runtime.compiled import Network
 from nestcodec.schemas.adapter import Rendering
+from nestcodec.schemas.leaves import CategoryAdapter
 from nestcodec.schemas.metadata import released_labels
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.schemas.paths import find_field
@@ -121,14 +122,19 @@ class Answers:
         parts = (part for part, _ in self._counterfactuals(dataset, demands, seed, draws))
         return changed_records(self.schema, released_labels(self.root), parts, dataset, demands, draws)
 
+    def _check_category(self, path: Path, values: pa.Array) -> None:
+        for adapter in self.root.walk():
+            if adapter.path == path and isinstance(adapter, CategoryAdapter):
+                adapter.check(values, None)
+
     def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
         n = _BATCHES_AN_ARM * int(self._sizing.drawing[0]) if n is None else whole_number(n, "n", least=2)
-        measured = Outcome.read(outcome, self._type, self.root.walk())
+        measured = Outcome.read(outcome, self._type, self._check_category)
         dataset = None if records is None else self._dataset(records)
         if not (count := n if dataset is None else dataset.count_rows()):
             raise NestcodecError("`records` is empty. Give the records to average over, or None for the population.")
         arms = self._interventions(do, count), self._interventions(versus, count, "`versus`")
-        skipped = needless(self.root, [*arms[0], *arms[1]], measured.target.steps)
+        skipped = needless(self.root, [*arms[0], *arms[1]], *measured.fields)
         options: dict[str, Any] = {"gauges": True, "skipped": skipped}
         if dataset is None:
             drawers = [self._drawer(seed, arm, **options) for arm in arms]

@@ -1,6 +1,5 @@
 """Average effects: the outcome to measure, and the comparison of two arms that share their noise."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,67 +8,76 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec import expressions
 from nestcodec.codecs.plan import Report
-from nestcodec.common.arrays import is_list, is_quantity, list_parts, positions, valid_rows
-from nestcodec.common.names import dotted
+from nestcodec.common.arrays import is_quantity, valid_rows
+from nestcodec.common.names import Path, dotted, field_error
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.expressions import FUNCTIONS, CategoryCheck, Expression, Reach, call, field
 from nestcodec.queries.wishes import as_values
-from nestcodec.schemas.adapter import Adapter
 from nestcodec.schemas.grid import raw
-from nestcodec.schemas.leaves import CategoryAdapter
-from nestcodec.schemas.paths import Span, Target, find
+from nestcodec.schemas.paths import Route, Target, locate
 
 POOR_OVERLAP = 0.01  # a treatment less probable than this, given a record's causes, rests on almost no data
-_SUMMARY = re.compile(r"(length|sum|mean)\((.+)\)")
+_ROLE = "The outcome"
 
 
 class Outcome(NamedTuple):
-    target: Target
-    summary: str | None  # "length", "sum" or "mean" of each record's list
+    """What to average: an expression, or whether it `equals` a value, and then perhaps each record's sum or mean."""
+
+    expression: Expression
+    fields: list[Path]  # those that it reads
+    summary: str | None  # "sum" or "mean"
     equals: pa.Array | None
 
     @staticmethod
-    def read(outcome: Any, root: pa.DataType, adapters: Iterable[Adapter]) -> "Outcome":
-        """Read "path", "length(path)", "sum(path)" or "mean(path)", or {any of those: a category}."""
+    def read(outcome: Any, root: pa.DataType, check: CategoryCheck) -> "Outcome":
+        """Read an expression, or {an expression: a value}. `check` refuses a category that its field lacks."""
         if isinstance(outcome, Mapping) and len(outcome) != 1:
             raise NestcodecError("An outcome that is a mapping has one entry, as in {'status': 'cured'}.")
         text = next(iter(outcome)) if isinstance(outcome, Mapping) else outcome
-        match = _SUMMARY.fullmatch(text) if isinstance(text, str) and text not in root.names else None
-        summary, target = match and match[1], find(match[2] if match else text, root, "The outcome")
-        name = dotted(target.path)
-        if summary == "length" and is_list(target.type):
-            return Outcome(target, summary, None)
-        if summary == "length" or (summary and Span() not in target.items().steps):
-            raise NestcodecError(f"Field {name!r}: {summary}() needs a list. Give the field's path alone.")
-        target = target.items()
-        if isinstance(outcome, Mapping) and not pa.types.is_nested(target.type):
-            value = as_values([outcome[text]], target, target.type)
-            for adapter in adapters:
-                if adapter.path == target.path and isinstance(adapter, CategoryAdapter):
-                    adapter.check(value.drop_null(), None)
-            return Outcome(target, summary, value)
-        if not (is_quantity(target.type) or pa.types.is_boolean(target.type)):
-            raise NestcodecError(
-                f"Field {name!r}: an outcome must be a number, but this is {target.type}. For a category's "
-                f"probability write {{{name!r}: value}}, and for a list 'length({name})'."
-            )
-        return Outcome(target, summary, None)
+        expression = expressions.read(text, root, _ROLE)
+        if not (fields := expressions.fields_read(expression, root, _ROLE)):
+            locate(text, root, _ROLE)  # refuses it, and suggests a field
+        for part in expression.walk():
+            if part.operands and FUNCTIONS[part.function].reach == Reach.TABLE:
+                raise NestcodecError(f"{_ROLE} has {part.function}(), which is about a whole table. Leave it out.")
+        # A field's own sum or mean is taken in `measure`: after `equals`, and for times in the field's unit.
+        summary = None
+        if expression.function in ("sum", "mean") and expression.operands[0].function == "field":
+            summary, (expression,) = expression.function, expression.operands
+        values = expressions.type_check(expression, root, _ROLE, check)
+        kind, path = values.array.type, values.source or fields[0]
+        if summary and not values.level:
+            raise field_error(path, f"{summary}() needs a list. Give the field's path alone.")
+        if isinstance(outcome, Mapping) and not pa.types.is_nested(kind):
+            value = as_values([outcome[text]], Target(path, kind), kind)
+            if values.source:
+                check(values.source, value.drop_null())
+            return Outcome(expression, fields, summary, value)
+        if is_quantity(kind) or pa.types.is_boolean(kind):
+            return Outcome(expression, fields, summary, None)
+        if expression.function != "field":
+            raise NestcodecError(f"{_ROLE} {text!r} must be a number, but is {kind}. Compare it with a value by ==.")
+        raise field_error(
+            path,
+            f"an outcome must be a number, but this is {kind}. For a category's probability write "
+            f"{{{dotted(path)!r}: value}}, and for a list 'length({dotted(path)})'.",
+        )
+
+    def error(self, message: str) -> NestcodecError:
+        if self.expression.function == "field":
+            return field_error(self.fields[0], message)
+        return NestcodecError(f"{_ROLE} {str(self.expression)!r}: {message}")
 
     def measure(self, records: pa.Array) -> np.ndarray:
         """Give [3, records]: each record's total, the number of values in it, and the number there could have been."""
-        values, owner, count = records, np.arange(len(records)), len(records)
-        for step in self.target.steps:
-            if isinstance(step, str):
-                values = pc.struct_field(values, [values.type.get_field_index(step)])
-                continue
-            lengths, values = list_parts(values)
-            position = positions(lengths)
-            wanted = (position >= step.start) & (position < (step.stop or np.inf))
-            values, owner = values.filter(wanted), np.repeat(owner, lengths)[wanted]
-        if self.summary == "length":
-            values = pc.list_value_length(values)
+        result, count = expressions.evaluate(self.expression, records, _ROLE), len(records)
+        values, owner = result.array, result.rows_at(0)
+        if self.equals is not None and self.equals.null_count:
+            values = pc.if_else(self._has_item(records, result.level), values.is_null(), None)
         elif self.equals is not None:
-            values = values.is_null() if self.equals.null_count else pc.equal(values, self.equals[0])
+            values = pc.equal(values, self.equals[0])
         numbers = raw(values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values).astype(np.float64)
         defined = valid_rows(values) & np.isfinite(numbers)
         total, found = (np.bincount(owner[defined], part, count) for part in (numbers[defined], None))
@@ -77,8 +85,16 @@ class Outcome(NamedTuple):
             return np.stack([total, np.ones(count), np.ones(count)])
         if self.summary == "mean":
             return np.stack([total / np.maximum(found, 1), found > 0, np.ones(count)])
-        pooled = Span() in self.target.steps
-        return np.stack([total, found, np.bincount(owner, minlength=count) if pooled else np.ones(count)])
+        return np.stack([total, found, np.bincount(owner, minlength=count)])
+
+    def _has_item(self, records: pa.Array, level: Route) -> pa.Array | bool:
+        """Mark the rows whose list reaches the position that the path names. A missing item is not a null."""
+        route = self.expression.value if self.expression.function == "field" else ()
+        last = max((at for at, step in enumerate(route) if not isinstance(step, str)), default=None)
+        if last is None or not isinstance(position := route[last], int):
+            return True
+        lengths = expressions.evaluate(call("length", field(*route[:last])), records)
+        return lengths.level != level or pc.greater(lengths.array, position if position >= 0 else -position - 1)
 
 
 @dataclass(frozen=True)
@@ -127,9 +143,7 @@ def compare(outcome: Outcome, arms: Iterable[Iterable[tuple[pa.Array, Report]]],
         parts = [np.vstack([outcome.measure(records), report.support]) for records, report in arm]
         total, found, possible, support = np.concatenate(parts, axis=1)
         if not found.sum():
-            raise NestcodecError(
-                f"Field {dotted(outcome.target.path)!r}: it is never defined in one arm. Choose another outcome."
-            )
+            raise outcome.error("it is never defined in one arm. Choose another outcome.")
         mean = total.sum() / found.sum()
         influences.append((total - mean * found) / found.mean())
         results.append(Arm(float(mean), float(found.sum() / possible.sum()), float(np.mean(support < POOR_OVERLAP))))

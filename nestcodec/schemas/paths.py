@@ -20,7 +20,8 @@ class Span(NamedTuple):
 
 
 Steps = tuple[str | Span, ...]
-_POSITION = re.compile(r"\[(\d+|\*?)\]")
+Route = tuple[str | int | Span, ...]  # a name for each struct on the way, and a position or a slice for each list
+_POSITION = re.compile(r"\[(-?\d{1,15}|\*?|(?:-?\d{1,15})?:(?:-?\d{1,15})?)\]")
 
 
 class Target(NamedTuple):
@@ -39,21 +40,48 @@ class Target(NamedTuple):
         return Target((*self.steps, Span()), self.type.value_type).items() if is_list(self.type) else self
 
 
-def names(steps: Steps) -> Path:
+class Location(NamedTuple):
+    """Where a path in an expression leads. Unlike a `Target`, it tells one item from a slice of one."""
+
+    route: Route
+    type: pa.DataType
+
+    def items(self) -> "Location":
+        """Go on through any lists, to every item."""
+        return Location((*self.route, Span()), self.type.value_type).items() if is_list(self.type) else self
+
+
+def names(steps: Route) -> Path:
     return tuple(step for step in steps if isinstance(step, str))
 
 
-def _readings(text: str, here: Target) -> Iterator[Target]:
+def quoted(text: str, mark: str = "`") -> str:
+    return mark + text.replace(mark, 2 * mark) + mark
+
+
+def known_paths(root: pa.DataType) -> list[str]:
+    return [dotted(found) for found, _ in field_paths(root)]
+
+
+def _list_step(text: str) -> int | Span:
+    if ":" not in text:
+        return Span() if text in ("", "*") else int(text)
+    start, stop = text.split(":")
+    return Span(int(start or 0), int(stop) if stop else None)
+
+
+def _readings(text: str, here: Location) -> Iterator[Location]:
     """Give every way to read `text`, which follows the path to `here`, as names that exist."""
     if not text:
         yield here
     elif is_list(here.type) and (position := _POSITION.match(text)):
-        span = Span(int(position[1]), int(position[1]) + 1) if position[1].isdigit() else Span()
-        yield from _readings(text[position.end() :], Target((*here.steps, span), here.type.value_type))
+        item = Location((*here.route, _list_step(position[1])), here.type.value_type)
+        yield from _readings(text[position.end() :], item)
     elif text[0] == "." and pa.types.is_struct((here := here.items()).type):
         for field in here.type:
-            inside, spellings = Target((*here.steps, field.name), field.type), [field.name, f"`{field.name}`"]
-            if inside.steps == (ROWS,) and is_list(field.type):
+            inside = Location((*here.route, field.name), field.type)
+            spellings = list(dict.fromkeys([field.name, f"`{field.name}`", quoted(field.name)]))
+            if inside.route == (ROWS,) and is_list(field.type):
                 yield from _readings(text, inside)
                 spellings += ["rows"] * ("rows" not in [*here.type.names, *field.type.value_type.names])
             for spelling in spellings:
@@ -61,19 +89,31 @@ def _readings(text: str, here: Target) -> Iterator[Target]:
                     yield from _readings(text[1 + len(spelling) :], inside)
 
 
-def find(path: Any, root: pa.DataType, role: str) -> Target:
+def is_path(text: str, root: pa.DataType) -> bool:
+    return any(_readings(f".{text}", Location((), root)))
+
+
+def locate(path: Any, root: pa.DataType, role: str) -> Location:
     """Resolve a dotted path, or a tuple of names, in a plain struct type. `role` says who asks, for the error."""
     text = ".".join(f"`{name}`" for name in path) if isinstance(path, tuple) else str(path)
-    readings = list(_readings(f".{text}", Target((), root)))
+    readings = list(_readings(f".{text}", Location((), root)))
     if len(readings) > 1:
-        spelled = " or ".join(".".join(f"`{name}`" for name in reading.path) for reading in readings)
+        spelled = " or ".join(".".join(f"`{name}`" for name in names(reading.route)) for reading in readings)
         raise NestcodecError(f"{role} names {text!r}, which could be several fields. Write {spelled}.")
     if not readings:
-        known = [dotted(found) for found, _ in field_paths(root)]
+        known = known_paths(root)
         inner = [name for name in known if name.endswith(f".{text}")]
         remedy = f"Did you mean {inner[0]!r}?" if inner else suggestion(text, known)
         raise NestcodecError(f"{role} names {text!r}, which is not a field. {remedy}")
     return readings[0]
+
+
+def find(path: Any, root: pa.DataType, role: str) -> Target:
+    """Resolve a path that names all the items of each list on its way, or one item counted from the start."""
+    route, kind = locate(path, root, role)
+    if any(step < 0 if isinstance(step, int) else isinstance(step, Span) and step != Span() for step in route):
+        raise NestcodecError(f"{role} names {path!r}, but takes no slice or negative position. Write one such as [2].")
+    return Target(tuple(Span(step, step + 1) if isinstance(step, int) else step for step in route), kind)
 
 
 def find_field(path: Any, root: pa.DataType, role: str) -> Path:
