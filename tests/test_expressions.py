@@ -282,6 +282,7 @@ def test_formulas_agree_with_exact_python(expression, rows):
 def test_numbers_of_every_width():
     money = pa.array([Decimal("0.1"), Decimal("2.675")], pa.decimal128(38, 10))
     assert values("a * a + 0.2", a=money) == [Decimal("0.21"), Decimal("7.355625")]
+    assert values("a > 1e-30", a=pa.array([10**70, 0], pa.decimal256(76, 3))) == [True, False]
     assert values("round(a, 2)", a=money) == [Decimal("0.1"), Decimal("2.68")]
     assert values("round(a, -2)", a=pa.array([127, -50], pa.int8())) == [100, -100]
     assert values("round(a, 1)", a=[0.25, -1.26, 1e308]) == [0.3, -1.3, 1e308]

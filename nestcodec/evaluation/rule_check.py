@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import hypergeom
 
-from nestcodec.common.names import dotted
+from nestcodec.common.names import Path
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.evaluation.result import RuleCheck
+from nestcodec.expressions import field
 from nestcodec.rules import Field, Rows, Rule, find_rules
 
 _FALSE_ALARMS = 0.002  # For all the rules together.
@@ -41,9 +42,11 @@ def _numbers(column: Column, texts: pa.Array, is_key: bool) -> Field:
     return Field(values, column.type)
 
 
-def _name(level: Level, column: Column) -> str:
-    """Spell a field as an expression does. The items of a list of bare values keep their brackets."""
-    return dotted(column.path) + column.field[len(column.field.rstrip("[]")) :] * (column.path == level.path)
+def _name(level: Level, path: Path) -> str:
+    """Spell a field or list of this level as an expression does. The items of a list of bare values keep brackets."""
+    if level.parent is not None and level.path == path:
+        return f"{_name(level.parent, path)}[]"
+    return str(field(*path))
 
 
 def _rows(level: Level, table: int, numbers: dict[Column, Field], parent: Rows | None) -> Rows:
@@ -52,8 +55,8 @@ def _rows(level: Level, table: int, numbers: dict[Column, Field], parent: Rows |
     rows = Rows(level.owner[part] - first_owner, level.position[part], parent)
     for column in level.columns:
         if column in numbers:
-            rows.fields[_name(level, column)] = Field(numbers[column].values[part], numbers[column].type)
-    rows.lists = {child.name: _rows(child, table, numbers, rows) for child in level.children}
+            rows.fields[_name(level, column.path)] = Field(numbers[column].values[part], numbers[column].type)
+    rows.lists = {_name(level, child.path): _rows(child, table, numbers, rows) for child in level.children}
     return rows
 
 

@@ -176,7 +176,8 @@ def in_one_type(*operands: pa.Array) -> list[pa.Array]:
     on_one_clock = _on_one_clock(*operands)
     numbers = [as_numbers(each) for each in on_one_clock]
     scale = max(getattr(each.type, "scale", 0) for each in numbers)
-    if any(_is.is_floating(each.type) for each in numbers) or scale > MAX_DIGITS // 2:
+    digits = max((len(str(_largest(each))) for each in numbers if _is.is_decimal(each.type)), default=0)
+    if any(_is.is_floating(each.type) for each in numbers) or scale + max(digits, _INTEGER_DIGITS) > MAX_DIGITS:
         return [as_floats(each) for each in numbers]
     if all(_is.is_signed_integer(each.type) for each in numbers):
         numbers = [each.cast(pa.int64()) for each in numbers]

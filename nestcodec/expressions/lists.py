@@ -29,6 +29,8 @@ def _row_of_each(groups: Groups, owners: np.ndarray, rows: np.ndarray) -> np.nda
 
 def _ranks(values: pa.Array) -> np.ndarray:
     """Number the values in ascending order, with one number for equal values, and nulls last."""
+    if pa.types.is_null(values.type):
+        return np.zeros(len(values), np.int64)
     return pc.rank(values, tiebreaker="dense").to_numpy().astype(np.int64)
 
 

@@ -1,7 +1,6 @@
 """The rules that hold in a table: equations, orders, dependencies and calendars, within and across lists."""
 
-from nestcodec.rules.expressions import Expression
 from nestcodec.rules.finder import Rule, find_rules
 from nestcodec.rules.rows import Field, Rows
 
-__all__ = ["Expression", "Field", "Rows", "Rule", "find_rules"]
+__all__ = ["Field", "Rows", "Rule", "find_rules"]

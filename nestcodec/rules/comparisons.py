@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nestcodec.common.arrays import SECONDS_A_DAY
-from nestcodec.rules.expressions import Expression, agree, call, field, number, partners
+from nestcodec.expressions import Expression, call
+from nestcodec.rules.expressions import agree, evaluate, field, number, partners, summarises
 from nestcodec.rules.rows import calendar_part, calendar_parts
 from nestcodec.rules.terms import Term, Terms
 
@@ -55,11 +56,11 @@ def dependencies(terms: Terms) -> Iterator[Expression]:
     dependents += [call("is_null", field(name)) for name, found in rows.fields.items() if np.isnan(found.values).any()]
     if not dependents:
         return
-    values = np.column_stack([dependent.evaluate(rows) for dependent in dependents])  # [row, dependent]
+    values = np.column_stack([evaluate(dependent, rows) for dependent in dependents])  # [row, dependent]
     shuffled = np.random.default_rng(0).integers(len(rows), size=(2, 5 * _SCREENED_ROWS))
     chance = 1 - agree(*values[shuffled]).mean(axis=0)
     determinants = [term.expression for term in terms.all if term.expression.function == "field" and _is_label(term)]
-    pairs = {determinant: _some_partners(determinant.evaluate(rows)) for determinant in determinants}
+    pairs = {determinant: _some_partners(evaluate(determinant, rows)) for determinant in determinants}
     found = np.zeros(len(dependents), int)
     for determinant, (share, one, other) in sorted(pairs.items(), key=lambda entry: -entry[1][0]):
         if share < 0.1:  # Where values hardly repeat, the repeats are mostly duplicated rows.
@@ -132,5 +133,5 @@ def _is_trivial(term: Term, other: Term) -> bool:
     """Say whether one is made from the other, as a time's date is, or a list's sum from its length."""
     if other.expression.function == "previous":
         return False
-    same_list = term.expression.over and term.expression.over == other.expression.over
+    same_list = term.expression.function == "length" and summarises(other.expression, term.expression.operands[0])
     return bool(same_list or term.expression.fields & other.expression.fields)

@@ -7,7 +7,8 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from nestcodec.rules.expressions import ROUNDINGS, Expression, call, number
+from nestcodec.expressions import Expression, call
+from nestcodec.rules.expressions import ROUNDINGS, number, summarises
 from nestcodec.rules.regression import Design
 from nestcodec.rules.terms import Term, Terms, products, varies
 
@@ -66,7 +67,7 @@ def _search(terms: Terms, pool: list[Term], is_product: bool, solved: set[Expres
         allowed = np.ones(len(pool), bool)
         allowed[readers[min(target.expression.fields)]] = False
         if target.expression.function == "length":  # A sum divided by a mean is a length, but that is no rule.
-            allowed &= [term.expression.over != target.expression.over for term in pool]
+            allowed &= [not summarises(term.expression, target.expression.operands[0]) for term in pool]
         for _ in range(_ATTEMPTS):
             if (fit := design.explain(index, allowed)) is None:
                 break

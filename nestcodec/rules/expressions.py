@@ -1,118 +1,101 @@
-"""Expressions over rows, as data: each prints as text, and gives one number a row.
+"""Evaluates expressions on `Rows`, in floats and with bounds on their rounding errors, so that equations are tolerant.
 
 A condition gives 1 or 0. Anything that meets a null gives NaN, so that a rule does not apply there.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
+from nestcodec import expressions
+from nestcodec.common.names import is_inside
+from nestcodec.expressions import Expression
 from nestcodec.rules.rows import Rows, calendar_part
+from nestcodec.schemas.paths import names
 
-_PRECEDENCE = {"==": 0, "<=": 0, ">=": 0, "in": 0, "+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
 ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"round": np.round, "floor": np.floor, "ceil": np.ceil}
 _DOUBLE_ERROR, _SINGLE_ERROR = 4e-15, 5e-7
 
 
-@dataclass(frozen=True)
-class Expression:
-    """A function or operator with its operands. A "field" has a name as its operand, and a "number" its value.
-
-    >>> price, tax = field("price"), field("tax")
-    >>> print(call("==", field("total"), call("*", price, call("+", number(1), tax))))
-    total == price * (1 + tax)
-    """
-
-    function: str
-    operands: tuple
-    over: str = ""  # The list that an aggregate such as `sum` runs over.
-
-    def __str__(self) -> str:
-        if self.function == "field":
-            return self.operands[0]
-        if self.function == "number":
-            return f"{self.operands[0]:.12g}"
-        if self.function not in _PRECEDENCE:
-            return f"{self.function}({', '.join(map(str, self.operands)) or self.over})"
-        if self.function == "in":
-            return f"{self.operands[0]} in ({', '.join(map(str, self.operands[1:]))})"
-        level = _PRECEDENCE[self.function]
-        left, right = (
-            f"({operand})" if _PRECEDENCE.get(operand.function, 9) < level + side else str(operand)
-            for side, operand in enumerate(self.operands)
-        )
-        return f"{left} {self.function} {right}"
-
-    @property
-    def fields(self) -> frozenset[str]:
-        """The names of the fields and lists that it reads."""
-        if self.function in ("field", "number"):
-            return frozenset(self.operands if self.function == "field" else ())
-        return frozenset().union(*(operand.fields for operand in self.operands)) or frozenset({self.over} - {""})
-
-    def evaluate(self, rows: Rows) -> np.ndarray:
-        if self.function == "field":
-            return rows.look_up(self.operands[0]).values
-        if self.function == "number":
-            return np.full(len(rows), float(self.operands[0]))
-        if self.over:
-            items = rows.lists[self.over]
-            values = self.operands[0].evaluate(items) if self.operands else np.ones(len(items))
-            return _AGGREGATES[self.function](values, items.owner, len(rows))
-        operands = [operand.evaluate(rows) for operand in self.operands]
-        with np.errstate(all="ignore"):
-            if self.function in _OF_VALUES:
-                return _finite(_OF_VALUES[self.function](*operands))
-            if self.function in _OF_ROWS:
-                return _OF_ROWS[self.function](rows, *operands)
-            if self.function in _PRECEDENCE:
-                return self._compare(rows, *operands)
-        return calendar_part(rows.look_up(str(self.operands[0])), self.function)
-
-    def _compare(self, rows: Rows, left: np.ndarray, *others: np.ndarray) -> np.ndarray:
-        right, slack = others[0], self.operands[0].error(rows) + self.operands[1].error(rows)
-        if self.function == "in":
-            holds = np.any([left == other for other in others], axis=0)
-        else:
-            holds = {"==": np.abs(left - right), "<=": left - right, ">=": right - left}[self.function] <= slack
-        return np.where(np.isnan(left + right), np.nan, holds)
-
-    def error(self, rows: Rows) -> np.ndarray:
-        """Bound the error that floating point leaves in each value."""
-        if self.function == "field":
-            found = rows.look_up(self.operands[0])
-            return np.abs(found.values) * (_SINGLE_ERROR if found.type in ("float", "halffloat") else _DOUBLE_ERROR)
-        if self.over and self.operands:
-            items = rows.lists[self.over]
-            return _sum(self.operands[0].error(items), items.owner, len(rows))
-        if self.function in ROUNDINGS:
-            # A value on the border may have gone either way.
-            inner, places = self.operands[0], self.operands[1].evaluate(rows) if self.operands[1:] else 0
-            values, error = inner.evaluate(rows), inner.error(rows)
-            low, high = (_OF_VALUES[self.function](values + shift, places) for shift in (-2 * error, 2 * error))
-            return high - low + error
-        if self.function in ("+", "-", "abs"):
-            return np.sum([operand.error(rows) for operand in self.operands], axis=0)
-        if self.function == "previous":
-            return _previous(rows, self.operands[0].error(rows))
-        if self.function in ("*", "/", "**"):
-            shares = [each.error(rows) / (np.abs(each.evaluate(rows)) + 1e-300) for each in self.operands]
-            return np.abs(self.evaluate(rows)) * np.sum(shares, axis=0)
-        return np.abs(self.evaluate(rows)) * _DOUBLE_ERROR
-
-
+@lru_cache(maxsize=8192)
 def field(name: str) -> Expression:
-    return Expression("field", (name,))
+    """Give the field or list that has this name in `Rows`."""
+    return expressions.parse(name)
 
 
 def number(value: float) -> Expression:
-    return Expression("number", (value,))
+    """Give a fitted constant without the noise in its last digits."""
+    return expressions.number(f"{value:.15g}")
 
 
-def call(function: str, *operands: Expression, over: str = "") -> Expression:
-    return Expression(function, operands, over)
+def summarises(expression: Expression, items: Expression) -> bool:
+    """Say whether an expression is the length of this list, or a summary of its items."""
+    if expression.function not in (*_AGGREGATES, "length"):
+        return False
+    inner = next(part for part in expression.walk() if part.function == "field")
+    return is_inside(names(inner.value), names(items.value))
+
+
+def _summarised(expression: Expression, rows: Rows) -> Rows:
+    return next(items for name, items in rows.lists.items() if summarises(expression, field(name)))
+
+
+def evaluate(expression: Expression, rows: Rows) -> np.ndarray:
+    """Give one number a row."""
+    function, operands = expression.function, expression.operands
+    if function == "field":
+        return rows.look_up(str(expression)).values
+    if function == "number":
+        return np.full(len(rows), float(expression.value))
+    if function == "length":
+        return np.bincount(rows.lists[str(operands[0])].owner, minlength=len(rows)).astype(float)
+    if function in _AGGREGATES:
+        items = _summarised(expression, rows)
+        return _AGGREGATES[function](evaluate(operands[0], items), items.owner, len(rows))
+    values = [evaluate(operand, rows) for operand in operands]
+    with np.errstate(all="ignore"):
+        if function in _OF_VALUES:
+            return _finite(_OF_VALUES[function](*values))
+        if function in _OF_ROWS:
+            return _OF_ROWS[function](rows, *values)
+        if function in ("==", "<=", ">=", "in"):
+            return _compare(function, _error(operands[0], rows) + _error(operands[1], rows), *values)
+    return calendar_part(rows.look_up(str(operands[0])), function)
+
+
+def _compare(sign: str, slack: np.ndarray, left: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    right = others[0]
+    if sign == "in":
+        holds = np.any([left == other for other in others], axis=0)
+    else:
+        holds = {"==": np.abs(left - right), "<=": left - right, ">=": right - left}[sign] <= slack
+    return np.where(np.isnan(left + right), np.nan, holds)
+
+
+def _error(expression: Expression, rows: Rows) -> np.ndarray:
+    """Bound the error that floating point leaves in each value."""
+    function, operands = expression.function, expression.operands
+    if function == "field":
+        found = rows.look_up(str(expression))
+        return np.abs(found.values) * (_SINGLE_ERROR if found.type in ("float", "halffloat") else _DOUBLE_ERROR)
+    if function in _AGGREGATES:
+        items = _summarised(expression, rows)
+        return _sum(_error(operands[0], items), items.owner, len(rows))
+    if function in ROUNDINGS:
+        # A value on the border may have gone either way.
+        places = evaluate(operands[1], rows) if operands[1:] else 0
+        values, error = evaluate(operands[0], rows), _error(operands[0], rows)
+        low, high = (_OF_VALUES[function](values + shift, places) for shift in (-2 * error, 2 * error))
+        return high - low + error
+    if function in ("+", "-", "abs"):
+        return np.sum([_error(operand, rows) for operand in operands], axis=0)
+    if function == "previous":
+        return _previous(rows, _error(operands[0], rows))
+    if function in ("*", "/", "**"):
+        shares = [_error(operand, rows) / (np.abs(evaluate(operand, rows)) + 1e-300) for operand in operands]
+        return np.abs(evaluate(expression, rows)) * np.sum(shares, axis=0)
+    return np.abs(evaluate(expression, rows)) * _DOUBLE_ERROR
 
 
 def partners(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -182,13 +165,13 @@ _OF_VALUES: dict[str, Callable[..., np.ndarray]] = {
     "*": np.multiply,
     "/": np.divide,
     "**": np.power,
+    "negate": np.negative,
     "abs": np.abs,
     "is_null": np.isnan,
     **{name: partial(_rounded, rounding) for name, rounding in ROUNDINGS.items()},
 }
 _OF_ROWS: dict[str, Callable[..., np.ndarray]] = {"previous": _previous, "determines": _determines, "unique": _unique}
 _AGGREGATES: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
-    "length": _sum,
     "sum": _sum,
     "mean": _mean,
     "min": partial(_extreme, np.fmin),

@@ -7,8 +7,9 @@ import networkx as nx
 import numpy as np
 from scipy.special import bdtr
 
+from nestcodec.expressions import Expression, call
 from nestcodec.rules import comparisons, equations
-from nestcodec.rules.expressions import ROUNDINGS, Expression, call
+from nestcodec.rules.expressions import ROUNDINGS, evaluate
 from nestcodec.rules.rows import Field, Rows
 from nestcodec.rules.terms import Terms
 
@@ -43,7 +44,7 @@ class Rule:
     def check(self, records: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Give whether the rule holds in each row to which it applies, and the record of that row."""
         rows = dict(records.walk())[self.items]
-        outcomes = self.condition.evaluate(rows)
+        outcomes = evaluate(self.condition, rows)
         applies = ~np.isnan(outcomes)
         return outcomes[applies] == 1, rows.record[applies]
 
@@ -91,7 +92,7 @@ def _holds(
     condition: Expression, rows: Rows, exceptions: float, significance: float, chance: float | None = None
 ) -> bool:
     """Say whether few rows break a condition, and far fewer than if its first field were shuffled."""
-    outcomes = condition.evaluate(rows)
+    outcomes = evaluate(condition, rows)
     cases, broken = np.sum(outcomes >= 0), np.sum(outcomes == 0)
     records = len(np.unique(rows.record[outcomes >= 0]))  # The items of one record are no independent evidence.
     if records < _FEWEST_RECORDS or broken > max(exceptions * cases, _DIRTY_RECORDS * (records >= 100)):
@@ -105,18 +106,18 @@ def _holds(
 
 def _evaluate_shuffled(condition: Expression, rows: Rows) -> np.ndarray:
     subject = condition.operands[-1 if condition.function == "determines" else 0]
-    while subject.function != "field" and subject.operands:
+    while subject.function not in ("field", "length") and subject.operands:
         subject = subject.operands[0]
-    values = subject.evaluate(rows)
+    values = evaluate(subject, rows)
     # Nulls stay in place, so that the same rows are judged. To a dependency they are values like any other.
     moved = np.flatnonzero(~np.isnan(values) | (condition.function == "determines"))
     shuffled = values.copy()
     shuffled[moved] = np.random.default_rng(0).permutation(values[moved])
     if subject.function == "field":
         stand_in = Field(shuffled, rows.look_up(str(subject)).type)
-        return condition.evaluate(replace(rows, fields=rows.fields | {str(subject): stand_in}))
+        return evaluate(condition, replace(rows, fields=rows.fields | {str(subject): stand_in}))
     sizes = np.sort(np.repeat(np.arange(len(rows)), shuffled.astype(int)))  # A list's length.
-    return condition.evaluate(replace(rows, lists=rows.lists | {subject.over: Rows(sizes, sizes)}))
+    return evaluate(condition, replace(rows, lists=rows.lists | {str(subject.operands[0]): Rows(sizes, sizes)}))
 
 
 def _drawbacks(equation: Expression, terms: Terms) -> tuple[float, ...]:

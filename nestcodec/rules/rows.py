@@ -27,7 +27,7 @@ class Field:
 
 @dataclass(eq=False)
 class Rows:
-    """The records, or the items of one list, in order. Fields and lists go by their full dotted names."""
+    """The records, or the items of one list, in order. Fields and lists go by their printed expressions."""
 
     owner: np.ndarray  # Each row's row in the parent. A record is its own owner.
     position: np.ndarray  # Its place in its list.

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.common.arrays import is_number
-from nestcodec.rules.expressions import Expression, call, field
+from nestcodec.expressions import Expression, call
+from nestcodec.rules.expressions import evaluate, field
 from nestcodec.rules.rows import Rows, calendar_parts, is_instant
 
 _SEARCHED_ROWS = 600
@@ -50,7 +51,7 @@ class Terms:
         self.rows = rows
         self._searched = np.random.default_rng(0).permutation(len(rows))[:_SEARCHED_ROWS]
         own = [(field(name), _kind(found.type)) for name, found in rows.fields.items()]
-        own += [(call("length", over=name), "number") for name in rows.lists]
+        own += [(call("length", field(name)), "number") for name in rows.lists]
         sources = [_enclosing(rows.parent), _aggregates(rows), _calendar(rows)]
         if rows.parent is not None:
             sources.append((call("previous", expression), kind) for expression, kind in own)
@@ -63,7 +64,7 @@ class Terms:
         return Term(expression, kind, self.values(expression), is_own)
 
     def values(self, expression: Expression) -> np.ndarray:
-        return expression.evaluate(self.rows)[self._searched]
+        return evaluate(expression, self.rows)[self._searched]
 
 
 def varies(values: np.ndarray) -> bool:
@@ -91,15 +92,15 @@ def _enclosing(rows: Rows | None) -> Iterator[tuple[Expression, str]]:
 
 def _aggregates(rows: Rows) -> Iterator[tuple[Expression, str]]:
     functions = {"number": "sum mean first last min max", "time": "min max first last", "flag": "sum max last"}
-    for name, items in rows.lists.items():
+    for items in rows.lists.values():
         kinds = {field(inner): _kind(found.type) for inner, found in items.fields.items()}
         for expression, kind in kinds.items():
             for function in functions.get(kind, "first last").split():
-                yield call(function, expression, over=name), "number" if function == "sum" else kind
+                yield call(function, expression), "number" if function == "sum" else kind
         factors = [expression for expression, kind in kinds.items() if kind in ("number", "flag")]
         deeper = (term for term, _ in _aggregates(items) if term.function == "sum")
-        lengths = (call("length", over=inner) for inner in items.lists)
-        yield from ((call("sum", term, over=name), "number") for term in (*products(factors), *lengths, *deeper))
+        lengths = (call("length", field(inner)) for inner in items.lists)
+        yield from ((call("sum", term), "number") for term in (*products(factors), *lengths, *deeper))
 
 
 def _calendar(rows: Rows) -> Iterator[tuple[Expression, str]]:
