@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from nestcodec.related import Child, nest, unnest
     from nestcodec.schemas.from_schema import from_schema
     from nestcodec.training.fit import fit
+    from nestcodec.training.objective import Objective
+    from nestcodec.training.optimiser import eigenbasis_adam
+    from nestcodec.training.refit import refit
+    from nestcodec.training.trainer import Batcher, Trainer
 
 # Names are imported on first use, so that `nestcodec --help` does not wait for JAX.
 _HOMES = {
@@ -42,8 +46,13 @@ _HOMES = {
     "related": "Child nest unnest",
     "schemas.from_schema": "from_schema",
     "training.fit": "fit",
+    "training.objective": "Objective",
+    "training.optimiser": "eigenbasis_adam",
+    "training.refit": "refit",
+    "training.trainer": "Batcher Trainer",
 }
 __all__ = [
+    "Batcher",
     "Block",
     "CategoricalCodec",
     "CausalStructCodec",
@@ -56,12 +65,15 @@ __all__ = [
     "NestcodecError",
     "NestcodecWarning",
     "NumericalCodec",
+    "Objective",
     "OptionalCodec",
     "PerRecord",
     "Range",
     "Shift",
     "StructCodec",
+    "Trainer",
     "confidence_interval",
+    "eigenbasis_adam",
     "evaluate",
     "examples",
     "fit",
@@ -70,6 +82,7 @@ __all__ = [
     "load",
     "nest",
     "read",
+    "refit",
     "testing",
     "text_codec",
     "unnest",

@@ -1,10 +1,11 @@
 """Confidence intervals for effects, by refitting on resampled records."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import stdtrit
 
 from nestcodec.common.arguments import fresh_seed, whole_number
@@ -13,12 +14,12 @@ from nestcodec.errors import NestcodecError, NestcodecWarning
 from nestcodec.files import as_table
 from nestcodec.model import Do
 from nestcodec.queries.records import records_like
-from nestcodec.schemas.types import as_records
-from nestcodec.training.corpus import resampled
+from nestcodec.related.nesting import taken
+from nestcodec.training.corpus import held_out_size
 from nestcodec.training.fit import fit
-from nestcodec.training.loop import Training
-from nestcodec.training.schedule import Limits
+from nestcodec.training.refit import refit
 
+_SHARED_OPTIONS = ("trainer", "max_epochs", "max_seconds")  # of `fit`, which the refits take too
 _SIMULATED = 20_000  # records an arm in each refit; their noise only widens the interval a little
 
 
@@ -64,15 +65,23 @@ def confidence_interval(
     group = None if records is None else records_like(records, table.schema).to_table()
     model = fit(table, graph, others, seed, **fitting)
     value = model.effect(outcome, do, versus, group, seed).value
-    everyone = as_records(table if model.panel is None else model.panel.nest(table), model.record_schema)
+    fitted = table.select(model.schema.names)
+    units = fitted if model.panel is None else model.panel.nest(fitted)
+    options = {name: fitting[name] for name in _SHARED_OPTIONS if name in fitting}
     rng, estimates = np.random.default_rng(seed), []
-    limits = Limits(fitting.get("max_epochs"), fitting.get("max_seconds"))
     seeds = rng.integers(2**63, size=refits).tolist()
     for refit_seed in progress_bar(fitting.get("progress"), iterable=seeds, desc="Refitting"):
-        corpus = resampled(everyone, rng)
-        params, _ = Training(model.adapter, corpus, refit_seed, limits).run(None, progress=False)
+        drawn, left_out = _resample(units, rng)
         with warnings.catch_warnings(action="ignore", category=NestcodecWarning):  # the first fit has given them
-            estimates.append(replace(model, params=params).effect(outcome, do, versus, group, seed, _SIMULATED).value)
+            other = refit(model, drawn, refit_seed, validation=left_out, progress=False, **options)
+            estimates.append(other.effect(outcome, do, versus, group, seed, _SIMULATED).value)
     error = float(np.std(estimates, ddof=1))
     reach = float(stdtrit(refits - 1, (1 + level) / 2)) * error
     return Interval(value, value - reach, value + reach, level, error, estimates)
+
+
+def _resample(units: pa.Table, rng: np.random.Generator) -> tuple[pa.Table, pa.Table]:
+    """Draw the units with replacement, and give some that were not drawn for validation."""
+    drawn = rng.integers(len(units), size=len(units))
+    left_out = rng.permutation(np.setdiff1d(np.arange(len(units)), drawn))[: held_out_size(len(units))]
+    return taken(units, pa.array(drawn)), taken(units, pa.array(left_out)) if len(left_out) else units

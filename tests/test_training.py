@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from own_codec import PoissonCodec
+from own_parts import REPLACED
 from scipy.stats import ks_2samp
 
 import nestcodec as nc
@@ -26,7 +27,7 @@ from nestcodec.cli import main
 from nestcodec.examples import clinic, collider
 from nestcodec.files import streams
 from nestcodec.runtime.batches import capacities_for, cut
-from nestcodec.training import corpus, loop, schedule
+from nestcodec.training import corpus, loop
 
 DATA = collider.sample(3000)
 
@@ -85,10 +86,9 @@ def test_a_diverged_fit_is_an_error():
         nc.fit({"x": np.arange(100) % 3}, codecs={"x": Diverging()})
 
 
-def test_a_fit_that_blows_up_goes_back_and_slows_down(monkeypatch):
+def test_a_fit_that_blows_up_goes_back_and_slows_down():
     steady = nc.fit(DATA, seed=0).log_prob(DATA).mean()
-    monkeypatch.setattr(schedule, "_PEAK_RATE", 1.0)
-    model = nc.fit(DATA, seed=0)
+    model = nc.fit(DATA, seed=0, trainer=nc.Trainer(optimizer=nc.eigenbasis_adam(1.0)))
     gaps = np.diff(model.history.checked_at, prepend=0)
     assert gaps.max() > 1.5 * np.median(gaps)  # a check was discarded
     assert model.log_prob(DATA).mean() == pytest.approx(steady, abs=0.1)
@@ -143,11 +143,11 @@ from nestcodec.training import corpus, loop
 corpus.IN_MEMORY_BYTES = 20_000
 
 def pause(self, *_):
-    shards = self.feed._corpus.shards
+    shards = self.loader._corpus.shards
     print(len(shards), sum(len(read()) for read in shards) + int(self.held_out), flush=True)
     time.sleep(100)
 
-loop.Training.run = pause
+loop.TrainingLoop.run = pause
 nc.fit(sys.argv[1])
 """
 
@@ -178,35 +178,53 @@ def test_a_checkpoint_may_lie_in_the_home_folder(tmp_path, monkeypatch):
 
 
 FIT = """
-import sys, jax
+import os, sys, jax
 if len(sys.argv) > 3:
     jax.distributed.initialize(sys.argv[3], 2, int(sys.argv[4]), coordinator_bind_address=sys.argv[3])
 import nestcodec as nc
-nc.fit(sys.argv[1], seed=0, max_epochs=6).save(sys.argv[2])
+from own_parts import REPLACED
+trainer = REPLACED if os.environ.get("REPLACED") else None
+nc.fit(sys.argv[1], seed=0, max_epochs=6, trainer=trainer).save(sys.argv[2])
 """
 
 
-def test_several_devices_give_the_fit_of_one(tmp_path):
+def environment(trainer, **variables):
+    path = os.pathsep.join([os.path.dirname(__file__), *sys.path])
+    return os.environ | variables | {"PYTHONPATH": path, "REPLACED": "yes" if trainer else ""}
+
+
+@pytest.mark.parametrize("trainer", [None, REPLACED], ids=["default", "replaced"])
+def test_several_devices_give_the_fit_of_one(trainer, tmp_path):
     pq.write_table(DATA, tmp_path / "data.parquet")
-    succeed(python(FIT, tmp_path / "data.parquet", tmp_path / "model", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}))
-    several, one = nc.load(tmp_path / "model"), nc.fit(DATA, seed=0, max_epochs=6)
+    succeed(
+        python(FIT, tmp_path / "data.parquet", tmp_path / "model", env=environment(trainer, JAX_NUM_CPU_DEVICES="4"))
+    )
+    several, one = nc.load(tmp_path / "model"), nc.fit(DATA, seed=0, max_epochs=6, trainer=trainer)
     np.testing.assert_allclose(several.log_prob(DATA), one.log_prob(DATA), atol=0.05)
 
 
-@pytest.mark.parametrize("simulator", [collider, pytest.param(clinic, marks=pytest.mark.slow)], ids=["flat", "nested"])
-def test_two_processes_give_one_model_as_good_as_that_of_one(simulator, tmp_path):
+@pytest.mark.parametrize(
+    ("simulator", "trainer"),
+    [
+        (collider, None),
+        pytest.param(clinic, None, marks=pytest.mark.slow),
+        pytest.param(collider, REPLACED, marks=pytest.mark.slow),
+    ],
+    ids=["flat", "nested", "replaced"],
+)
+def test_two_processes_give_one_model_as_good_as_that_of_one(simulator, trainer, tmp_path):
     records, held_out = simulator.sample(2000), simulator.sample(3000, seed=1)
     pq.write_table(records.sort_by(records.column_names[0]), tmp_path / "data.parquet", row_group_size=500)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    variables = environment(trainer, GLOO_SOCKET_IFNAME="lo")
     succeed(
-        *(python(FIT, tmp_path / "data.parquet", tmp_path / f"{n}.model", address, n, env=environment) for n in [0, 1])
+        *(python(FIT, tmp_path / "data.parquet", tmp_path / f"{n}.model", address, n, env=variables) for n in [0, 1])
     )
     first, second = (nc.load(tmp_path / f"{number}.model") for number in (0, 1))
     assert jax.tree.all(jax.tree.map(np.array_equal, first.params, second.params))
-    one = nc.fit(records, seed=0, max_epochs=6)
+    one = nc.fit(records, seed=0, max_epochs=6, trainer=trainer)
     assert first.log_prob(held_out).mean() == pytest.approx(one.log_prob(held_out).mean(), abs=0.05)
 
 

@@ -10,10 +10,15 @@ from nestcodec.codecs.values import Ragged, count_rows, is_ragged, lists_in, map
 from nestcodec.common.arrays import spans
 from nestcodec.nn.types import Tree
 
+_VECTOR = 8  # 32-bit numbers in a CPU's vector register
+_GROWTH = 4  # between the shapes for oversized values: each is compiled apart, so there must be few
+
 
 class Batch(NamedTuple):
+    """B rows: some records, then padding."""
+
     value: Tree
-    weight: np.ndarray  # one for a record, zero for padding
+    weight: np.ndarray  # [B], one for a record and zero for padding
 
 
 def record_sizes(tree: Tree) -> np.ndarray:
@@ -52,7 +57,12 @@ def capacities_for(sizes: np.ndarray, rows: int) -> np.ndarray:
     # The fullest level ends a batch. The others vary beside it, and get a deviation of slack so that they seldom do.
     deviation = (sizes - sizes[:, [mean.argmax()]] * mean / mean.max()).std(axis=0)
     wanted = records * mean + records**0.5 * deviation
-    return np.maximum(8 * np.ceil(np.maximum(wanted, longest) / 8), 8).astype(int)
+    return whole_vectors(np.maximum(wanted, longest))
+
+
+def whole_vectors(capacities: np.ndarray) -> np.ndarray:
+    """Round capacities up to what the processor works on anyway, so that like data gets one shape."""
+    return _VECTOR * np.maximum(np.ceil(capacities / _VECTOR), 1).astype(int)
 
 
 def cut(sizes: np.ndarray, order: np.ndarray, capacities: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -66,7 +76,8 @@ def cut(sizes: np.ndarray, order: np.ndarray, capacities: np.ndarray) -> Iterato
     while start < len(order):
         shape, excess = capacities, (sizes[order[start]] / capacities).max()
         if excess > 1:
-            shape = np.append(capacities[0], capacities[1:] * 4 ** int(np.ceil(np.log(excess) / np.log(4) - 1e-9)))
+            growths = int(np.ceil(np.log(excess) / np.log(_GROWTH) - 1e-9))
+            shape = np.append(capacities[0], capacities[1:] * _GROWTH**growths)
         stop = min(np.searchsorted(level, most, side="right") for level, most in zip(ends, used + shape, strict=True))
         yield order[start:stop], shape
         start, used = stop, ends[:, stop - 1]
@@ -89,7 +100,7 @@ def pad_items(tree: Tree, capacities: Iterator[int]) -> Tree:
             return node
         size = next(capacities)
         while size < count_rows(node.items):
-            size *= 4
+            size *= _GROWTH
         return node._replace(items=pad_rows(pad_items(node.items, capacities), size))
 
     return jax.tree.map(visit, tree, is_leaf=is_ragged)

@@ -25,8 +25,8 @@ from nestcodec.schemas.people import Declared, survey
 from nestcodec.schemas.types import as_records
 from nestcodec.training.processes import gathered
 
-MIN_TRAINING_RECORDS = 10
-IN_MEMORY_BYTES = 96 * 2**20
+MIN_TRAINING_RECORDS = 10  # two to hold out, and enough left for a value to have five holders
+IN_MEMORY_BYTES = 96 * 2**20  # of Arrow data; inference and encoding take several times as much
 _SAMPLED_SHARDS = 6  # of larger data, this many shards make up about that size
 _MOST_SHARDS = 900  # with more, the pieces that each is read in would be too small
 
@@ -94,24 +94,24 @@ def open_corpus(
         yield Corpus(sample, shards, checks, own, total, vocabulary.merged(gathered))
 
 
-def resampled(records: pa.Array, rng: np.random.Generator) -> Corpus:
-    """Draw the records with replacement, and hold out some that were not drawn."""
-    drawn = rng.integers(len(records), size=len(records))
-    left_out = rng.permutation(np.setdiff1d(np.arange(len(records)), drawn))[: _held_out_size(len(drawn))]
-    return Corpus(records, [lambda: records.take(drawn)], records.take(left_out) or records, len(drawn), len(drawn), {})
+def validation_table(validation: ds.Dataset | None) -> pa.Table | None:
+    table = None if validation is None else validation.to_table()
+    if table is not None and not table.num_rows:
+        raise NestcodecError("`validation` has no records. Give some, or None to hold out a part of the data.")
+    return table
 
 
 def _held_out(records: pa.Array, declared: Declared, rng: np.random.Generator) -> np.ndarray:
     """Choose whole people. If a person had rows on both sides, validation would reward learning them by heart."""
     people = survey(records, (), declared).people
     groups = np.arange(len(records)) if people is None else people.groups
-    sizes, wanted = np.bincount(groups), _held_out_size(len(records))
+    sizes, wanted = np.bincount(groups), held_out_size(len(records))
     order = rng.permutation(len(sizes))
     order = order[sizes[order] <= max(wanted, sizes.min())]
     return np.isin(groups, order[: np.searchsorted(np.cumsum(sizes[order]), wanted) + 1])
 
 
-def _held_out_size(records: int) -> int:
+def held_out_size(records: int) -> int:
     """A tenth of small data; of more, a thousand records or a fiftieth, which is enough to compare two checks."""
     return max(min(round(records / 10), 1000), records // 50, 2)
 

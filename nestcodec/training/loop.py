@@ -18,45 +18,55 @@ from nestcodec.common.progress import progress_bar
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.nn.types import Array
 from nestcodec.runtime.batches import Batch
-from nestcodec.runtime.compiled import initial_params
 from nestcodec.schemas.nested import StructAdapter
 from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import Corpus
-from nestcodec.training.feed import Feed, Position
-from nestcodec.training.flattening import Flattening
-from nestcodec.training.objective import Constants
-from nestcodec.training.optimiser import initial_state, next_turn, with_new_bases
+from nestcodec.training.layout import ParameterLayout
+from nestcodec.training.loader import DataLoader, Position
+from nestcodec.training.optimiser import next_refresh, refresh_bases
 from nestcodec.training.processes import mean, total
 from nestcodec.training.schedule import LEAST_SETTLING, Limits, Schedule, has_levelled_off
-from nestcodec.training.steps import Stepper
+from nestcodec.training.settings import Settings
+from nestcodec.training.steps import Constants, TrainStep
 
-SECONDS_BETWEEN_CHECKPOINTS = 20.0
-_VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit
-_DIVERGENCE = 0.25  # nats a value above the best loss
-_MOST_SETBACKS = 5
+SECONDS_BETWEEN_CHECKPOINTS = 20.0  # little to lose, and far longer than saving takes
+_VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit; with fewer, faster code does not repay its compilation
+_DIVERGENCE = 0.25  # nats a value above the best loss, which the noise of the batches does not reach
+_MOST_SETBACKS = 5  # if a thirty-second of the rate diverges too, the rate is not the cause
 _FAR_SHORT = 0.25  # of the steps that a fit would take without limits
 
 
-class Training:
+def train(root: StructAdapter, corpus: Corpus, params: Params, settings: Settings) -> tuple[Params, History]:
+    """Train from `params`, and give the best that validation found."""
+    loop = TrainingLoop(root, corpus, params, settings)
+    trained = loop.run(settings.checkpoint, settings.progress)
+    loop.warn_if_cut_short()
+    if settings.checkpoint is not None:
+        settings.checkpoint.path.unlink(missing_ok=True)
+    return trained, loop.history
+
+
+class TrainingLoop:
     """One fit. Every process of `jax.distributed` runs this same loop, on its own part of the records."""
 
-    def __init__(self, root: StructAdapter, corpus: Corpus, seed: int, limits: Limits) -> None:
-        self.seed, self.limits, self.feed = seed, limits, Feed(root, corpus, seed)
+    def __init__(self, root: StructAdapter, corpus: Corpus, params: Params, settings: Settings) -> None:
+        self.seed, self.limits, self.trainer = settings.seed, settings.limits, settings.trainer
+        self.loader = DataLoader(root, corpus, self.seed, self.trainer.batcher)
         self.records, self.held_out = total(corpus.records), total(len(corpus.validation))
-        self.values_a_record = mean(self.feed.values_a_record)
-        steps_an_epoch = self.records / total(self.feed.records_a_step)
-        self.schedule = Schedule.plan(steps_an_epoch, mean(len(self.feed.validation)), limits)
+        self.values_a_record = mean(self.loader.values_a_record)
+        batch_size = float(self.loader.batcher.batch_size)
+        steps_an_epoch = self.records / total(batch_size)
+        self.schedule = Schedule.plan(steps_an_epoch, mean(len(self.loader.validation)), self.limits)
         self.unlimited_steps = Schedule.plan(steps_an_epoch, 0, Limits()).planned
 
-        params = initial_params(root.codec, seed)
-        self.flattening = Flattening.of(params)
-        self.best, self.fixed = self.flattening.split(params)
-        constants = Constants.of(self.flattening, self.fixed, self.records, self.feed.records_a_step)
-        compile_quickly = (
-            self.schedule.planned * self.feed.records_a_step * self.values_a_record < _VALUES_WORTH_OPTIMISING
-        )
-        self.stepper = Stepper(root.codec, self.flattening, constants, corpus.records / self.records, compile_quickly)
-        self.state = self.stepper.placed(initial_state(self.flattening, self.best))
+        self.layout = ParameterLayout.of(params)
+        self.initial = self.best = self.layout.weights(params)
+        self.fixed_tables = self.layout.fixed_tables(params)
+        constants = Constants.of(self.layout, self.fixed_tables, self.records, batch_size, self.seed)
+        compile_quickly = self.schedule.planned * batch_size * self.values_a_record < _VALUES_WORTH_OPTIMISING
+        own_share = corpus.records / self.records
+        self.train_step = TrainStep(root.codec, self.layout, self.trainer, constants, own_share, compile_quickly)
+        self.state = self.train_step.init(self.best)
         self.history, self.step, self.position = History(corpus.total), 0, Position()
         self.began, self.time_spent = time.monotonic(), 0.0
 
@@ -64,11 +74,11 @@ class Training:
     def finished(self) -> bool:
         return self.step >= self.schedule.last or self.time_spent >= 1
 
-    def run(self, checkpoint: Checkpoint | None, progress: bool | None) -> tuple[Params, History]:
+    def run(self, checkpoint: Checkpoint | None, progress: bool | None) -> Params:
         untrained = self._validate()
         if checkpoint is not None:
             self._resume(checkpoint)
-        batches, saved = self.feed.after(self.position), time.monotonic()
+        batches, saved = self.loader.after(self.position), time.monotonic()
         bar = progress_bar(progress, desc="Training", total=self.schedule.last, initial=self.step)
         with bar, threadpool_limits(1):  # BLAS threads would only fight XLA's for the cores
             while not self.finished:
@@ -80,7 +90,7 @@ class Training:
                     checkpoint.save((self.state, self.best), self._notes())
                     saved = time.monotonic()
         self.history.stopped_by = "max_seconds" if self.time_spent >= 1 else self.schedule.stopped_by
-        return self.flattening.join(self.flattening.parts(self.best), self.fixed), self.history
+        return self.layout.merge(self.layout.unflatten(self.best), self.fixed_tables)
 
     def warn_if_cut_short(self) -> None:
         history, limit = self.history, self.history.stopped_by
@@ -96,29 +106,31 @@ class Training:
     def _advance(self, batches: Iterator[tuple[Position, Batch]], bar: tqdm) -> float:
         """Train up to the next check, and give the mean training loss."""
         stop = min(self.step + self.schedule.between_checks, self.schedule.last)
-        nats: list[Array] = []
+        losses: list[Array] = []
         seen = 0.0
         while self.step < stop and self.time_spent < 1:
-            turn = next_turn(self.step)
-            steps = range(self.step + 1, min(self.step + self.stepper.depth, turn, stop) + 1)
+            refresh = next_refresh(self.step)
+            steps = range(self.step + 1, min(self.step + self.train_step.depth, refresh, stop) + 1)
             positions, some = zip(*islice(batches, len(steps)), strict=True)
-            rates = [self.schedule.rate(step, self.time_spent) for step in steps]
-            jax.block_until_ready(nats[-2:-1])  # or the host would run ahead, with a state in memory for each call
-            self.state, losses = self.stepper.train(self.state, some, rates)
+            rates = [self.schedule.rate(self.train_step.peak_rate, step, self.time_spent) for step in steps]
+            jax.block_until_ready(losses[-2:-1])  # or the host would run ahead, with a state in memory for each call
+            self.state, new_losses = self.train_step.train(self.state, some, steps[0], rates)
             self.position, self.step = positions[-1], steps[-1]
-            if self.step == turn:
-                self.state = self.stepper.placed(with_new_bases(self.flattening, self.state))
-            nats += losses
+            if self.step == refresh:
+                self.state = self.train_step.on_devices(refresh_bases(self.state))
+            losses += new_losses
             seen += sum(float(batch.weight.sum()) for batch in some)
             bar.update(len(steps))
             if self.limits.max_seconds is not None:
                 self.time_spent = mean(time.monotonic() - self.began) / self.limits.max_seconds
         seen = total(seen)
         self.history.epochs += seen / self.records
-        return total(sum(map(float, nats))) / seen
+        if not seen:  # a batcher may give empty steps
+            return self.history.training_loss[-1] if self.history.training_loss else self._validate()
+        return total(sum(map(float, losses))) / seen
 
     def _validate(self) -> float:
-        return total(self.stepper.nats(self.state, self.feed.validation)) / self.held_out
+        return total(self.train_step.evaluate(self.state, self.loader.validation)) / self.held_out
 
     def _check(self, training_loss: float, untrained: float) -> None:
         """Keep the averaged weights if they are the best so far. If they have diverged, go back and slow down."""
@@ -130,12 +142,13 @@ class Training:
         blown_up = not finite or min(rise, training_rise) > _DIVERGENCE * self.values_a_record
         if blown_up and self.schedule.setbacks < _MOST_SETBACKS and not self.finished:
             self.schedule.setbacks += 1
-            self.state = self.stepper.placed(initial_state(self.flattening, self.best))
+            self.state = self.train_step.init(self.best)
             return
         if not finite:
             raise NestcodecError(
                 f"Training diverged after {history.epochs:.2g} epochs: the loss is {training_loss}. If a field has a "
-                "codec of your own, check it with nestcodec.testing.check_codec; otherwise try another seed."
+                "codec of your own, check it with nestcodec.testing.check_codec; if you gave an optimiser, lower its "
+                "learning rate; otherwise try another seed."
             )
         if loss < min(history.validation_loss, default=math.inf):
             self.best = np.array(average)
@@ -145,9 +158,11 @@ class Training:
         self.schedule.review(self.step, history, self.values_a_record)
 
     def _fingerprint(self) -> str:
-        settings = (self.seed, self.schedule.planned, self.records, jax.device_count(), self.flattening.slots)
-        digest = hashlib.sha256(repr(settings).encode())
-        for array in jax.tree.leaves((self.fixed, self.feed.validation)):
+        settings = (self.seed, self.schedule.planned, self.records, jax.device_count(), self.layout.leaves)
+        batcher, gradient = self.loader.batcher, self.trainer.gradient
+        parts = (_name(batcher), float(batcher.batch_size), _name(gradient), self.train_step.optimizer_code())
+        digest = hashlib.sha256(repr((settings, parts)).encode())
+        for array in jax.tree.leaves((self.initial, self.fixed_tables, self.loader.validation)):
             digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()
 
@@ -158,6 +173,11 @@ class Training:
     def _resume(self, checkpoint: Checkpoint) -> None:
         if found := checkpoint.restore((self.state, self.best), self._fingerprint()):
             (state, self.best), notes = found
-            self.state = self.stepper.placed(state)
+            self.state = self.train_step.on_devices(state)
             self.step, self.position = notes["step"], Position(*notes["position"])
             self.schedule, self.history = Schedule(**notes["schedule"]), History(**notes["history"])
+
+
+def _name(part: object) -> str:
+    """Give the name of a function, or of an object's class."""
+    return getattr(part, "__qualname__", type(part).__qualname__)

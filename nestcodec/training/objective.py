@@ -1,70 +1,83 @@
-"""What training minimises: the mean negative log-likelihood, with two priors that prefer simple mechanisms."""
+"""What training minimises: the mean negative log-likelihood, with two priors that prefer simple mechanisms.
 
+Axes: B the records of a batch, with its padding; T the flexible terms of all fields; W weights.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 
 from nestcodec.codecs import Codec
-from nestcodec.codecs.protocol import is_loss, total_loss
+from nestcodec.codecs.protocol import Params, is_loss, total_loss
+from nestcodec.nn.roles import has_laplace_prior
 from nestcodec.nn.types import Array
 from nestcodec.runtime.batches import Batch
 from nestcodec.runtime.compiled import losses
-from nestcodec.training.flattening import Flattening
+from nestcodec.training.layout import ParameterLayout
 
 # A flexible term costs _PRIOR_WEIGHT log(1 + _PRIOR_RIDGE r / _PRIOR_WEIGHT) nats over the data, where r is its squared
 # size. One that could be noise is shrunk hard; one that the data clearly needs is left almost alone.
-_PRIOR_WEIGHT = 10.0
-_PRIOR_RIDGE = 10.0
-_ROUNDING = 0.01  # the size of weight below which the Laplace prior is rounded off
+_PRIOR_WEIGHT = 10.0  # about the nats that a term must gain to escape
+_PRIOR_RIDGE = 10.0  # near zero, the prior is a ridge of this strength
+
+# A unit of weight costs from 1.5 to 6 nats over the data. Data under _SMALL_DATA records pays more, against copying.
+_LEAST_LAPLACE_COST, _MOST_LAPLACE_COST = 1.5, 6.0
+_SMALL_DATA = 5000
+_HUBER_WIDTH = 0.01  # below this size of weight the Laplace prior is quadratic, or weights would jump across zero
 
 
-class Constants(NamedTuple):
-    """All that the objective needs besides the weights and a batch."""
+class Totals(NamedTuple):
+    """Sums over the records of a batch."""
 
-    fixed: list[Array]
-    records: Array
-    records_a_step: Array
-    sparsity: Array  # what each unit of each weight costs, in nats a record
-
-    @staticmethod
-    def of(flattening: Flattening, fixed: list[Array], records: float, records_a_step: float) -> "Constants":
-        # Unlike weight decay, a Laplace prior barely touches a sharp relation. Small data pays more, against copying.
-        cost = np.clip(1.5 * (5000 / records) ** 0.5, 1.5, 6) / records
-        sparsity = flattening.spread(lambda slot: cost * ("weights" in slot.name))
-        return Constants(fixed, np.float32(records), np.float32(records_a_step), sparsity)
-
-    def laplace_gradient(self, weights: Array) -> Array:
-        return self.sparsity * jnp.clip(weights / _ROUNDING, -1, 1)
+    loss: jax.Array
+    roughness: jax.Array  # [T]
 
 
-def loss_and_gradient(
-    codec: Codec, flattening: Flattening, mesh: Mesh, weights: Array, constants: Constants, batch: Batch
-) -> tuple[Array, Array]:
-    """Give the batch's summed loss, and the gradient of the objective without its Laplace prior.
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """What a gradient estimator differentiates. `params` is the tree of trainable parameters.
 
-    With several devices, the batch has a part for each on a leading axis.
+    Attributes:
+        records: how many there are in all the training data.
+        batch_size: the mean number in a batch. Divide sums by this, not by a batch's own count.
     """
 
-    def totals(parts: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, Array]:
-        tree = losses(codec, flattening.join(parts, fixed), batch.value)
+    codec: Codec
+    layout: ParameterLayout
+    fixed_tables: list[jax.Array]
+    records: jax.Array
+    batch_size: jax.Array
+
+    def __call__(self, params: Params, batch: Batch) -> jax.Array:
+        """Give the mean loss of a record, plus the roughness prior. The prior is not a sum over records."""
+        return self.from_totals(self.totals(params, batch))
+
+    def losses(self, params: Params, batch: Batch) -> jax.Array:
+        """Give each record's negative log-likelihood [B], which is zero for padding."""
+        return total_loss(losses(self.codec, self.layout.merge(params, self.fixed_tables), batch.value)) * batch.weight
+
+    def totals(self, params: Params, batch: Batch) -> Totals:
+        tree = losses(self.codec, self.layout.merge(params, self.fixed_tables), batch.value)
         terms = [term for node in jax.tree.leaves(tree, is_leaf=is_loss) if is_loss(node) for term in node.roughness]
-        sizes = [jnp.tensordot(batch.weight, term, 1).reshape(-1) for term in terms]
-        return total_loss(tree) @ batch.weight, jnp.concatenate([jnp.zeros(0), *sizes])
+        roughness = [jnp.tensordot(batch.weight, term, 1).reshape(-1) for term in terms]
+        return Totals(total_loss(tree) @ batch.weight, jnp.concatenate([jnp.zeros(0), *roughness]))
 
-    def on_each_device(parts: list[Array], fixed: list[Array], batch: Batch) -> tuple[Array, Array]:
-        return jax.lax.psum(totals(parts, fixed, jax.tree.map(lambda part: part[0], batch)), mesh.axis_names)
+    def from_totals(self, totals: Totals) -> jax.Array:
+        prior = jnp.log1p(_PRIOR_RIDGE / _PRIOR_WEIGHT * self.records / self.batch_size * totals.roughness).sum()
+        return totals.loss / self.batch_size + _PRIOR_WEIGHT * prior / self.records
 
-    whole, split = PartitionSpec(), PartitionSpec(*mesh.axis_names)
-    shared = jax.shard_map(on_each_device, mesh=mesh, in_specs=(whole, whole, split), out_specs=whole, check_vma=False)
 
-    def objective(parts: list[Array]) -> tuple[Array, Array]:
-        nats, sizes = (totals if mesh.size == 1 else shared)(parts, constants.fixed, batch)
-        records, usual = constants.records, constants.records_a_step
-        prior = jnp.log1p(_PRIOR_RIDGE / _PRIOR_WEIGHT * records / usual * sizes).sum()
-        return nats / usual + _PRIOR_WEIGHT * prior / records, nats
+def laplace_costs(layout: ParameterLayout, records: float) -> np.ndarray:
+    """Give what a unit of each weight costs [W], in nats a record.
 
-    gradients, nats = jax.grad(objective, has_aux=True)(flattening.parts(weights))
-    return nats, jnp.concatenate([part.reshape(-1) for part in gradients])
+    Unlike weight decay, a Laplace prior barely touches a sharp relation.
+    """
+    cost = np.clip(_LEAST_LAPLACE_COST * (_SMALL_DATA / records) ** 0.5, _LEAST_LAPLACE_COST, _MOST_LAPLACE_COST)
+    return layout.per_weight(lambda segment: cost / records * has_laplace_prior(segment.name))
+
+
+def laplace_gradient(costs: Array, weights: Array) -> jax.Array:
+    return costs * jnp.clip(weights / _HUBER_WIDTH, -1, 1)
