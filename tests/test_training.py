@@ -201,6 +201,8 @@ def test_several_devices_give_the_fit_of_one(trainer, tmp_path):
     )
     several, one = nc.load(tmp_path / "model"), nc.fit(DATA, seed=0, max_epochs=6, trainer=trainer)
     np.testing.assert_allclose(several.log_prob(DATA), one.log_prob(DATA), atol=0.05)
+    if trainer:  # its steps hold the same records on any number of devices
+        assert several.history.validation_loss[-1] == pytest.approx(one.history.validation_loss[-1], rel=1e-5)
 
 
 @pytest.mark.parametrize(
