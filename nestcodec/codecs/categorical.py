@@ -1,18 +1,21 @@
 """Classes. Axes: B rows, K classes after padding."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nestcodec.codecs.context import Context
+from nestcodec.codecs.dependency import FunctionalDependency, count_breaks, dependency_tables, parent_in, violations
 from nestcodec.codecs.leaf import LeafCodec
-from nestcodec.codecs.match import Match, Sizes, count_breaks, match_tables, mismatch, padded
-from nestcodec.codecs.protocol import FIXED, Loss, Params, Socket
-from nestcodec.codecs.values import Anchors, Code
-from nestcodec.nn.layers import Block, Head, Network, Table, log_sum_exp
+from nestcodec.codecs.padding import CLASSES_WORTH_A_COMPILATION, NO_PADDING, Sizes, padded
+from nestcodec.codecs.protocol import FIXED, Family, Loss, Params, Socket
+from nestcodec.codecs.values import Code
+from nestcodec.common.names import Path
+from nestcodec.nn.layers import Head, Outputs, Pure, Table, log_sum_exp
 from nestcodec.nn.noise import Noise, pick
 from nestcodec.nn.types import Array, Tree
 
@@ -39,7 +42,7 @@ class CategoricalCodec(LeafCodec):
         shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
         draws_rare: whether sampling draws class 0, or shares its probability out among the others.
         stand_ins: how many made-up values the host has for class 0. A draw of that class chooses one of them.
-        match: a rule that ties the classes to a parent.
+        parent, dependency: a field whose exact value limits the classes, and how.
         padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
         vector_size: the size of a class's embedding. By default it grows with the logarithm of the padded classes.
@@ -50,8 +53,9 @@ class CategoricalCodec(LeafCodec):
     rules: bool = True
     shares: np.ndarray | None = None
     draws_rare: bool = False
-    match: Match | None = None
-    padding: tuple[int, ...] = (0, 0, 0, 0)
+    parent: Path | None = None
+    dependency: FunctionalDependency | None = None
+    padding: Sizes = NO_PADDING
     provisional: bool = False
     note: str = ""
     vector_size: int | None = None
@@ -72,7 +76,7 @@ class CategoricalCodec(LeafCodec):
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(8 * -(-len(self._shares) // 8), count_breaks(self.match)).covering(self.padding)
+        return Sizes(8 * -(-len(self._shares) // 8), count_breaks(self.dependency)).covering(self.padding)
 
     @property
     def _classes(self) -> int:
@@ -86,44 +90,59 @@ class CategoricalCodec(LeafCodec):
     def signature(self) -> Hashable:
         return "categorical", self.sizes, self.embedding_size, bool(self.ordered)
 
+    @property
+    def family(self) -> Family:
+        return Family(("categorical", self.vector_size), ((self._classes, CLASSES_WORTH_A_COMPILATION),))
+
+    def padded(self, siblings: Sequence["CategoricalCodec"]) -> "CategoricalCodec":
+        codec = replace(self, padding=self.sizes.covering(*(sibling.sizes for sibling in siblings)))
+        return replace(codec, vector_size=codec.embedding_size)
+
+    def scratch_size(self, with_items: bool) -> float:
+        return super().scratch_size(with_items) + 2 * self._classes
+
+    @property
+    def references(self) -> tuple[Path, ...]:
+        return () if self.parent is None else (self.parent,)
+
     def describe(self, child: str | None = None) -> str:
         return f"Categorical({self.note})" if self.note else "Categorical"
 
-    def blank(self, rows: int, room: float = 1) -> Code:
+    def blank(self, rows: int, capacity: float = 1) -> Code:
         return Code(jnp.zeros(rows, jnp.int32))
 
     @property
-    def _table(self) -> Network:
-        return Network(Table, self._classes, self.embedding_size, 0.6)
+    def _table(self) -> Pure:
+        return Pure(Table, self._classes, self.embedding_size, 0.6)
 
-    def _head(self, inputs: int) -> Network:
+    def _head(self, inputs: int) -> Pure:
         trend = padded(np.linspace(-1, 1, len(self._shares)), self._classes, 0)
-        return Network(Head, inputs, Block(self._classes, trend), Block(1))
+        return Pure(Head, inputs, Outputs(self._classes, trend), Outputs(1))
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         count = len(self._shares)
-        start = padded(np.log(np.maximum(self._shares, self.least_share)), self._classes, NEVER)
-        fixed = {"start": start, "draws_rare": np.array(self.draws_rare or count == 1)}
+        log_shares = padded(np.log(np.maximum(self._shares, self.least_share)), self._classes, NEVER)
+        fixed = {"log_shares": log_shares, "draws_rare": np.array(self.draws_rare or count == 1)}
         fixed["stand_ins"] = np.array(max(self.stand_ins, 1), np.uint32)
         return {
             "table": self._table.init(rng),
             "head": self._head(socket.condition_size).init(rng),
-            FIXED: fixed | match_tables(self.match, self.sizes),
+            FIXED: fixed | dependency_tables(self.dependency, self.sizes),
         }
 
     def encode(self, params: Params, x: Code) -> tuple[Array, Tree]:
-        return self._table(params["table"], x.category), x.anchors
+        return self._table(params["table"], x.category), None
 
-    def decode(self, params: Params, c: Array, h: Anchors) -> Classes:
-        (total, flexible), (staying, _) = self._head(c.shape[1])(params["head"], c)
-        logits = total + params[FIXED]["start"][:, None]
-        if h.previous is not None:
+    def predict(self, params: Params, context: Context, h: Tree) -> Classes:
+        terms, repeat = self._head(context.vector.shape[1])(params["head"], context.vector)
+        logits, previous = terms.total + params[FIXED]["log_shares"][:, None], context.previous
+        if previous is not None:
             classes = jnp.arange(self._classes, dtype=jnp.float32)[:, None]
-            repeats = (classes == h.previous.coarse[None]) & h.previous.known[None]
-            logits += jnp.where(repeats, 2 * staying, 0.0)
-        logits += mismatch(params[FIXED], h.sibling)
+            repeats = (classes == previous.coarse[None]) & previous.known[None]
+            logits += jnp.where(repeats, 2 * repeat.total, 0.0)  # doubled, as it has far to go
+        logits += violations(params[FIXED], parent_in(context))
         log_probs = logits - log_sum_exp(logits)[None]
-        roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * flexible**2, axis=0)
+        roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * terms.flexible**2, axis=0)
         return Classes(log_probs.T, roughness)
 
     def _is(self, x: Code) -> Array:
@@ -131,6 +150,11 @@ class CategoricalCodec(LeafCodec):
 
     def loss(self, params: Params, x: Code, d: Classes) -> Loss:
         return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), (d.roughness,))
+
+    def cdf(self, params: Params, x: Code, d: Classes) -> tuple[Array, Array]:
+        probabilities = jnp.exp(d.log_probs.T)
+        below = jnp.where(jnp.arange(self._classes)[:, None] < x.category[None], probabilities, 0.0).sum(axis=0)
+        return below, below + jnp.where(self._is(x), probabilities, 0.0).sum(axis=0)
 
     def _drawable(self, params: Params, d: Classes, rare_too: Array) -> Array:
         """Give the probabilities [K, B] that sampling uses, up to a factor."""

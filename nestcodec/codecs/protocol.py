@@ -3,14 +3,17 @@
 Axes: B rows, C the width of the conditioning vector, E the width of an embedding.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
+from nestcodec.codecs.context import Context
 from nestcodec.codecs.plan import Draw, Plan
+from nestcodec.common.names import Path
 from nestcodec.nn.compiling import in_32_bits
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Array, Tree
@@ -43,10 +46,31 @@ def total_loss(losses: Tree) -> Array:
     return sum(part.sum(axis=tuple(range(1, part.ndim))) for part in nats)
 
 
-class Codec(ABC):
-    """A distribution P(x | c) over values x, given a conditioning vector c, with an embedding of x.
+class Part(NamedTuple):
+    """A child as it is run, with its own parameters and distribution."""
 
-    A codec is an immutable description. Its methods are pure functions of the parameters and of B rows.
+    codec: "Codec"
+    params: Params
+    distribution: Tree
+
+
+class Family(NamedTuple):
+    """Codecs with one `key` can be padded to one signature.
+
+    Attributes:
+        sizes: for each table, its size, and how much padding of it in a record costs as much as one more compilation.
+    """
+
+    key: Hashable
+    sizes: tuple[tuple[float, float], ...]
+
+
+class Codec(ABC):
+    """A distribution P(x | context) over values x, with an embedding of x.
+
+    A codec is an immutable description. Its methods are pure functions of the parameters and of B rows. A composite
+    knows its children through these methods alone. Unless it overrides `children` and `parts`, it is a dataclass whose
+    children are fields, and its values, parameters, distributions and losses are dictionaries under those names.
     """
 
     @property
@@ -55,33 +79,84 @@ class Codec(ABC):
         """E."""
 
     @abstractmethod
-    def blank(self, rows: int, room: float = 1) -> Tree:
-        """Give a value of `rows` rows, for its shapes and types. `room` multiplies the space for list items."""
+    def blank(self, rows: int, capacity: float = 1) -> Tree:
+        """Give a value of `rows` rows, for its shapes and types. `capacity` multiplies the space for list items."""
 
     @abstractmethod
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
-        """Make the parameters: any tree of dictionaries, lists and arrays."""
+        """Make the parameters: any tree of dictionaries, lists and arrays.
+
+        Whatever lies under the key `FIXED` is not trained. Otherwise a parameter's own key picks its prior, its
+        preconditioner and its learning rate, as `nestcodec.nn.roles` says.
+        """
 
     @abstractmethod
-    def encode(self, params: Params, x: Tree) -> tuple[Array, Tree]:
-        """E: give the embedding [B, E] of x, and the context h that `decode` needs."""
+    def embed(self, params: Params, x: Tree, previous: Tree) -> tuple[Array, Tree]:
+        """The encoder: give the embedding [B, E] of x, and h, which is whatever `predict` needs to know of x's parts.
+
+        `previous` is as in `Context`. The rest of the context stays out, or a field would show its causes to its
+        effects.
+        """
 
     @abstractmethod
-    def decode(self, params: Params, c: Array, h: Tree) -> Tree:
-        """D: give the distribution d, as arrays of B rows, from c [B, C] and h."""
+    def predict(self, params: Params, context: Context, h: Tree) -> Tree:
+        """The decoder: give the distribution d of each part of x given what precedes it, as arrays of B rows."""
 
     @abstractmethod
-    def sample(self, params: Params, noise: Noise, c: Array, plan: Plan) -> Draw:
-        """S: draw x given c [B, C], following the plan."""
+    def sample(self, params: Params, noise: Noise, context: Context, plan: Plan) -> Draw:
+        """The sampler: draw x, following the plan."""
 
     @abstractmethod
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
-        """L: give -log P(x | d) as a tree with an array of B rows, or a `Loss`, for each field."""
+        """Give -log P(x | d) as a tree with an array of B rows, or a `Loss`, for each field."""
+
+    # A composite's structure.
+
+    @property
+    def composite(self) -> bool:
+        """Whether the codec has a network of its own, and so wants its causes' embeddings whole in c."""
+        return False
+
+    @property
+    def children(self) -> Mapping[str, "Codec"]:
+        """The codecs inside. An only child with no name is printed on its parent's line."""
+        names = [field.name for field in dataclasses.fields(self)] if dataclasses.is_dataclass(self) else []
+        return {name: child for name in names if isinstance(child := getattr(self, name), Codec)}
+
+    def with_children(self, children: Mapping[str, "Codec"]) -> Self:
+        settings: Any = self
+        return dataclasses.replace(settings, **children) if children else self
+
+    def parts(self, params: Params, d: Tree) -> Mapping[str, Part]:
+        """Split the parameters and a distribution among the children."""
+        return {name: Part(child, params[name], d[name]) for name, child in self.children.items()}
+
+    def field_codecs(self, path: Path = ()) -> Iterator[tuple[Path, "Codec"]]:
+        """Give this codec and each one inside it, with the path of the field that it models. Only structs add names."""
+        yield path, self
+        for child in self.children.values():
+            yield from child.field_codecs(path)
+
+    @property
+    def references(self) -> tuple[Path, ...]:
+        """The fields whose exact values it reads from its context.
+
+        A path starts in the nearest enclosing struct that has another field of its first name, which must be a parent
+        there. By default a composite asks for what its children do.
+        """
+        return tuple(dict.fromkeys(path for child in self.children.values() for path in child.references))
+
+    def context_for(self, name: str, context: Context, vector: Array) -> Context:
+        """Give a child its conditioning vector, and its own part of the rest of the context."""
+        references = tuple(context.references[self.references.index(path)] for path in self.children[name].references)
+        return Context(vector, references, None if context.previous is None else context.previous[name])
+
+    # How it is run. None of this changes a result.
 
     @in_32_bits
-    def shapes(self, rows: int, room: float = 1) -> Tree:
+    def shapes(self, rows: int, capacity: float = 1) -> Tree:
         """Give the shapes and types of `blank`, without making it."""
-        return jax.eval_shape(lambda: self.blank(rows, room))
+        return jax.eval_shape(lambda: self.blank(rows, capacity))
 
     @property
     def signature(self) -> Hashable | None:
@@ -92,14 +167,18 @@ class Codec(ABC):
         return None
 
     @property
-    def composite(self) -> bool:
-        """Whether the codec has a network of its own, and so wants its causes' embeddings whole in c."""
-        return False
+    def family(self) -> Family | None:
+        return None
 
-    @property
-    def children(self) -> Mapping[str, "Codec"]:
-        """The codecs inside, for printing. An only child with no name is printed on its parent's line."""
-        return {}
+    def padded(self, siblings: Sequence[Self]) -> Self:
+        """Give the same distribution with tables as large as those of any of `siblings`, which are of its family."""
+        return self
+
+    def scratch_size(self, with_items: bool) -> float:
+        """Estimate the floats that one value's distribution takes, with or without the items of its lists."""
+        return sum(child.scratch_size(with_items) for child in self.children.values()) or 32
+
+    # How it prints.
 
     def describe(self, child: str | None = None) -> str:
         """Say in a line what this codec is, or else what it knows about one of its children."""

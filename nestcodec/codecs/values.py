@@ -23,32 +23,10 @@ class Ragged(NamedTuple):
 
 
 class Nullable(NamedTuple):
-    """Values that mean nothing where `present` is false."""
+    """Values that mean nothing where `present` is false. Their distributions, losses and instructions pair up alike."""
 
-    present: Array
+    present: Tree
     value: Tree
-
-
-class Anchor(NamedTuple):
-    """The exact number or class of another value, where `known`."""
-
-    coarse: Array
-    fine: Array
-    known: Array
-
-    @staticmethod
-    def unknown(shape: tuple[int, ...]) -> "Anchor":
-        return Anchor(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
-
-
-class Anchors(NamedTuple):
-    """What a value may be measured from: its field in the previous item, and one of its parents."""
-
-    previous: Anchor | None = None
-    sibling: Anchor | None = None
-
-
-NO_ANCHORS = Anchors()
 
 
 class Number(NamedTuple):
@@ -56,7 +34,6 @@ class Number(NamedTuple):
 
     coarse: Array
     fine: Array
-    anchors: Anchors = NO_ANCHORS
 
     @staticmethod
     def split(values: Array) -> "Number":
@@ -67,7 +44,7 @@ class Number(NamedTuple):
     def joined(self) -> np.ndarray:
         return np.asarray(self.coarse, np.float64) + np.asarray(self.fine, np.float64)
 
-    def minus(self, other: "Number | Anchor") -> Array:
+    def minus(self, other: "Number") -> Array:
         return (self.coarse - other.coarse) + (self.fine - other.fine)
 
     def plus(self, other: "Number") -> "Number":
@@ -83,7 +60,6 @@ class Code(NamedTuple):
     """A class number. Zero is the rare class, and so is -k, which asks the host for that class's k-th stand-in."""
 
     number: Array
-    anchors: Anchors = NO_ANCHORS
 
     @property
     def category(self) -> Array:
@@ -94,7 +70,7 @@ class Labelled(NamedTuple):
     """A class, and another value that stands in for the rare class."""
 
     label: Tree
-    other: Nullable
+    other: Tree  # in a value, a `Nullable`
 
 
 def is_scalar(node: Tree) -> bool:
@@ -162,33 +138,3 @@ def layout(lists: Ragged) -> Layout:
     owner = jnp.maximum(owner_at_head[head], 0)
     position = index - head
     return Layout(owner, position, (owner_at_head[head] >= 0) & (position < jnp.asarray(lists.lengths)[owner]))
-
-
-def anchors_in(x: Tree, known: Array) -> Tree:
-    """Give the tree of the numbers and classes in `x`, outside its lists, as anchors for other values."""
-    if is_scalar(x):
-        coarse = x.coarse if isinstance(x, Number) else x.category.astype(jnp.float32)
-        fine = x.fine if isinstance(x, Number) else jnp.zeros_like(coarse)
-        return Anchor(coarse, fine, jnp.broadcast_to(align(known, coarse), coarse.shape))
-    if isinstance(x, Nullable):
-        return anchors_in(x.value, align(known, x.present) & x.present)
-    if isinstance(x, Labelled):
-        return anchors_in(x.label, known)
-    return tuple(anchors_in(part, known) for part in x) if type(x) is tuple else None
-
-
-def anchored(x: Tree, anchors: Tree, role: str) -> Tree:
-    """Hand a tree from `anchors_in` to the matching scalars of `x`, as their "previous" or "sibling" anchors."""
-    if anchors is None:
-        return x
-    if is_scalar(x):
-        return x._replace(anchors=x.anchors._replace(**{role: anchors}))
-    if isinstance(x, Nullable):
-        return x._replace(value=anchored(x.value, anchors, role))
-    if isinstance(x, Labelled):
-        return x._replace(label=anchored(x.label, anchors, role))
-    return tuple(anchored(*pair, role) for pair in zip(x, anchors, strict=True)) if type(x) is tuple else x
-
-
-def map_anchors(function: Callable[..., Anchor], *trees: Tree) -> Tree:
-    return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Anchor))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from nestcodec.codecs.fields import FieldsCodec
+from nestcodec.codecs.structs import FieldsCodec
 from nestcodec.codecs_causal.graph import CausalGraph
 from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion

@@ -20,6 +20,10 @@ from nestcodec.nn.layers import Dense, activation, parameter
 from nestcodec.nn.types import Array, Tree
 
 
+# The layers of one block of attention, with their inputs and outputs in multiples of its width.
+ATTENTION_LAYERS = {"query": (1, 1), "key_value": (1, 2), "output": (1, 1), "expand": (1, 2), "contract": (2, 1)}
+
+
 class DecoderSizes(NamedTuple):
     width: int
     layers: int
@@ -141,9 +145,8 @@ class AttentionDecoder(Decoder):
         self.tokens = parameter("tokens", (nodes, widest, width), max(widest, 1) ** -0.5)
         self.places = parameter("places", (1, nodes, width), 0.5)
         self.queries = parameter("queries", (nodes, width), 0.5)
-        shapes = {"ask": (1, 1), "offer": (1, 2), "mix": (1, 1), "widen": (1, 2), "narrow": (2, 1)}
         self.blocks = [
-            {role: Dense(a * width, b * width, 0.7, name=f"{role}{n}") for role, (a, b) in shapes.items()}
+            {role: Dense(a * width, b * width, 0.7, name=f"{role}{n}") for role, (a, b) in ATTENTION_LAYERS.items()}
             for n in range(sizes.layers)
         ]
 
@@ -158,12 +161,12 @@ class AttentionDecoder(Decoder):
             return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], *shape, -1)
 
         for block in self.blocks:
-            asked = through(block["ask"], stream, self.heads)
-            keys, values = jnp.split(through(block["offer"], tokens, self.heads), 2, axis=-1)
-            scores = jnp.einsum("bqad,bkad->baqk", asked, keys) / asked.shape[-1] ** 0.5
-            heard = jnp.einsum("baqk,bkad->bqad", jax.nn.softmax(scores, where=visible), values)
-            stream += through(block["mix"], heard.reshape(stream.shape))
-            stream += through(block["narrow"], activation(through(block["widen"], stream)))
+            query = through(block["query"], stream, self.heads)
+            keys, values = jnp.split(through(block["key_value"], tokens, self.heads), 2, axis=-1)
+            scores = jnp.einsum("bqad,bkad->baqk", query, keys) / query.shape[-1] ** 0.5
+            attention = jnp.einsum("baqk,bkad->bqad", jax.nn.softmax(scores, where=visible), values)
+            stream += through(block["output"], attention.reshape(stream.shape))
+            stream += through(block["contract"], activation(through(block["expand"], stream)))
         return stream
 
     def __call__(self, c: Array, embeddings: Array) -> Array:

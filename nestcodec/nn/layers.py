@@ -1,4 +1,4 @@
-"""Haiku layers, and `Network`, which turns one into a pair of pure functions.
+"""Haiku layers, and `Pure`, which turns one into a pair of pure functions.
 
 Modules make all their parameters in `__init__`, with NumPy, so initialising a model traces and compiles nothing.
 Axes: B rows, C the width of the conditioning vector, K outputs.
@@ -19,7 +19,7 @@ from nestcodec.nn.types import Array
 
 @dataclass(frozen=True)
 class Start:
-    """An initialiser: normal draws around `mean`. `Network.init` supplies the generator."""
+    """An initialiser: normal draws around `mean`. `Pure.init` supplies the generator."""
 
     deviation: Array = 0.0
     mean: Array = 0.0
@@ -34,7 +34,7 @@ def parameter(name: str, shape: Sequence[int], deviation: Array = 0.0, mean: Arr
     return hk.get_parameter(name, shape, init=Start(deviation, mean))
 
 
-class Network:
+class Pure:
     """A Haiku module as pure functions of its parameters."""
 
     def __init__(self, module: Callable[..., hk.Module], *args: Any, **kwargs: Any) -> None:
@@ -116,7 +116,7 @@ class Terms(NamedTuple):
     flexible: Array
 
 
-class Block(NamedTuple):
+class Outputs(NamedTuple):
     """A number of outputs, and where their slopes on the linear channel and their biases start."""
 
     size: int
@@ -138,7 +138,7 @@ class Head(hk.Module):
     Outputs keep rows last, and each block has products of its own: a CPU runs those far faster than it slices.
     """
 
-    def __init__(self, inputs: int, *blocks: Block) -> None:
+    def __init__(self, inputs: int, *blocks: Outputs) -> None:
         super().__init__("head")
         self.hidden = (np.arange(inputs) > 0)[None]
         self.blocks = [

@@ -31,7 +31,7 @@ class Past(NamedTuple):
         return jnp.concatenate([describe_position(self.count), self.last, self.state], axis=1)
 
 
-class History(hk.Module):
+class Recurrence(hk.Module):
     """state_t = keep_t state_(t-1) + (1 - keep_t) news_t, where `keep` and `news` depend on item t alone.
 
     So training can run all items at once. Half the units start as running means, and half as decaying averages.

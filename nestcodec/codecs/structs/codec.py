@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nestcodec.codecs.fields import FieldsCodec
+from nestcodec.codecs.structs.fields import FieldsCodec
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 The map is piecewise linear between knots and goes on straight past the last one. It is a learned blend of three
 warps (the marginal's normal score, the number itself and its logarithm), so noise that is additive in any of them
-stays additive. Axes: S scales, J knots, W warps.
+stays additive. Axes: S marginals, J knots, W warps.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
 
-from nestcodec.codecs.match import padded
+from nestcodec.codecs.padding import padded
 from nestcodec.codecs.values import Number
 from nestcodec.nn.types import Array
 
@@ -34,7 +34,7 @@ class Scaling(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class Marginal:
     """The marginal distribution of a number.
 
     Attributes:
@@ -100,8 +100,8 @@ class Scale:
             "closed": np.array(self.closed),
             "standard": np.array([mean, deviation], np.float32),
             "atoms": padded(np.asarray(self.atoms) - centre, atoms, FAR),
-            "start": padded(np.log(self.shares), atoms, 0.0),
-            "rest": np.float32(np.log(rest)),
+            "log_shares": padded(np.log(self.shares), atoms, 0.0),
+            "log_rest": np.float32(np.log(rest)),
         }
 
     def _moments(self, centre: float) -> tuple[float, float]:
@@ -114,14 +114,14 @@ class Scale:
         return mean, max(np.sqrt(np.average((points - mean) ** 2, weights=weights)), (last - first) / 20)
 
 
-def stacked_tables(scales: Sequence[Scale], atoms: int, knots: int) -> dict[str, Array]:
-    return jax.tree.map(lambda *tables: np.stack(tables), *(scale.tables(atoms, knots) for scale in scales))
+def stacked_tables(marginals: Sequence[Marginal], atoms: int, knots: int) -> dict[str, Array]:
+    return jax.tree.map(lambda *tables: np.stack(tables), *(marginal.tables(atoms, knots) for marginal in marginals))
 
 
-def _search(edges: Array, scale: Array, values: Array) -> Array:
+def _search(edges: Array, marginal: Array, values: Array) -> Array:
     """Find the last of `edges` [S, J], flattened, that is not above each value. J is a power of two."""
     size, flat = edges.shape[-1], jnp.asarray(edges).reshape(-1)
-    found = jnp.broadcast_to(scale * size, values.shape)
+    found = jnp.broadcast_to(marginal * size, values.shape)
     for stride in size >> np.arange(1, size.bit_length()):
         found += jnp.where(flat.at[found + stride].get(mode="promise_in_bounds") <= values, stride, 0)
     return found
@@ -133,15 +133,15 @@ def _segment(segments: Array, index: Array) -> tuple[Array, Array, Array]:
     return rows[0], rows[1 : 1 + WARPS], rows[1 + WARPS :]
 
 
-def warp(segments: Array, scale: Array, values: Array) -> tuple[Array, Array]:
+def warp(segments: Array, marginal: Array, values: Array) -> tuple[Array, Array]:
     """Give the scores and slopes [W, ...] of `values` under each warp."""
-    knot, scores, slopes = _segment(segments, _search(segments[..., 0], scale, values))
+    knot, scores, slopes = _segment(segments, _search(segments[..., 0], marginal, values))
     return jnp.clip(scores + slopes * (values - knot)[None], -1e6, 1e6), slopes
 
 
-def unwarp(segments: Array, blend: Array, scale: Array, scores: Array) -> Array:
+def unwarp(segments: Array, blend: Array, marginal: Array, scores: Array) -> Array:
     """Give the B values whose scores, under the blend [S, W] of the warps, are `scores`."""
     edges = jnp.sum(segments[..., 1 : 1 + WARPS] * blend[:, None], axis=-1)
-    knot, starts, slopes = _segment(segments, _search(edges, scale, scores))
-    weights = blend[scale].T
+    knot, starts, slopes = _segment(segments, _search(edges, marginal, scores))
+    weights = blend[marginal].T
     return knot + (scores - jnp.sum(weights * starts, axis=0)) / jnp.sum(weights * slopes, axis=0)
