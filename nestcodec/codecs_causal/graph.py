@@ -89,27 +89,34 @@ class CausalGraph:
 
         `where` and `in_list` only word the errors.
         """
-        unit: dict[str, tuple[str, ...]] = {name: (name,) for name in self.nodes}
-        for block in self.all_blocks:
-            for name in block:
-                if len(unit.get(name, ())) > 1:
-                    raise NestcodecError(f"Field {dotted((*where, name))!r} is in two blocks. Merge them into one.")
-                unit[name] = block
-        lifted = nx.DiGraph()
-        lifted.add_nodes_from(unit.values())
-        for cause, effect in self.edges:
-            lifted.add_edge(unit[cause[0]], unit[effect[0]], paths=(cause, effect))
-        if not nx.is_directed_acyclic_graph(lifted):
-            raise _cycle_error([lifted.edges[edge]["paths"] for edge in nx.find_cycle(lifted)], where, in_list)
-        placed = {unit[name] for name in self.nodes}
-        lifted.add_edges_from(product([self.causes] if self.causes else [], placed))
-        lifted.add_edges_from(product(placed | {self.causes} - {()}, [self.effects] if self.effects else []))
         rank = {name: place for place, name in enumerate(fields)}
-        parents: dict[str, list[str]] = {}
-        for block in nx.lexicographical_topological_sort(lifted, key=lambda block: rank[block[0]]):
-            outside = sorted((name for cause in lifted.predecessors(block) for name in cause), key=rank.__getitem__)
+        order, parents = self._between_blocks(where, in_list), {}
+        for block in nx.lexicographical_topological_sort(order, key=lambda block: rank[block[0]]):
+            outside = sorted((name for cause in order.predecessors(block) for name in cause), key=rank.__getitem__)
+            # Within a block each field also reads the earlier ones, which lets them depend on each other.
             parents |= {name: outside + list(block[:place]) for place, name in enumerate(block)}
         return parents
+
+    def _between_blocks(self, where: Path, in_list: bool) -> nx.DiGraph:
+        """Give the graph whose nodes are blocks. A field that is in none is a block of its own."""
+        block_of: dict[str, tuple[str, ...]] = {name: (name,) for name in self.nodes}
+        for block in self.all_blocks:
+            for name in block:
+                if len(block_of.get(name, ())) > 1:
+                    raise NestcodecError(f"Field {dotted((*where, name))!r} is in two blocks. Merge them into one.")
+                block_of[name] = block
+        graph = nx.DiGraph()
+        graph.add_nodes_from(block_of.values())
+        for cause, effect in self.edges:
+            graph.add_edge(block_of[cause[0]], block_of[effect[0]], paths=(cause, effect))
+        if not nx.is_directed_acyclic_graph(graph):
+            raise _cycle_error([graph.edges[edge]["paths"] for edge in nx.find_cycle(graph)], where, in_list)
+        placed = [block_of[name] for name in self.nodes]
+        before = [self.causes] if self.causes else []
+        after = [self.effects] if self.effects else []
+        graph.add_edges_from(product(before, placed))
+        graph.add_edges_from(product(before + placed, after))
+        return graph
 
 
 def _cycle_error(edges: list[tuple[Path, Path]], where: Path, in_list: bool) -> NestcodecError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from nestcodec.codecs import Codec
 from nestcodec.codecs.structs import FieldsCodec
 from nestcodec.codecs_causal.graph import CausalGraph
 from nestcodec.common.names import Path, dotted
@@ -86,6 +87,14 @@ class CausalStructCodec(FieldsCodec):
         if len(parents) > 10:
             return f"<- {', '.join(parents[:8])} and {len(parents) - 8} more"
         return f"<- {', '.join(parents)}" if parents else ""
+
+
+def causal_structs(codec: Codec) -> dict[Path, CausalStructCodec]:
+    return {path: struct for path, struct in codec.field_codecs() if isinstance(struct, CausalStructCodec)}
+
+
+def unplaced(codec: Codec) -> list[Path]:
+    return [(*path, name) for path, struct in causal_structs(codec).items() for name in struct.unplaced]
 
 
 def refuse_unplaced(paths: Sequence[Path]) -> None:

@@ -22,3 +22,10 @@ def is_inside(part: Path, whole: Path) -> bool:
 
 def field_error(path: Path, message: str) -> NestcodecError:
     return NestcodecError(f"Field {dotted(path)!r}: {message}")
+
+
+def too_long(path: Path, length: int, cap: int) -> NestcodecError:
+    return NestcodecError(
+        f"Field {dotted(path)!r} has a value of length {length:,}, and the limit is {cap:,}. Split that record, or "
+        f"leave the field out with drop=[{dotted(path)!r}] (--drop on the command line)."
+    )

@@ -20,7 +20,9 @@ from nestcodec.codecs import (
     key_codec,
     text_codec,
 )
-from nestcodec.codecs.fields import DecoderName, FieldsCodec
+from nestcodec.codecs.structs import DecoderName
+from nestcodec.schemas.bindings import binding_class
+from nestcodec.schemas.bindings.base import Declaration
 from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.graph import members, nodes_and_edges
 from nestcodec.common.arrays import is_list, is_quantity, is_text, stored
@@ -93,30 +95,13 @@ def without(schema: pa.Schema, paths: Iterable[Any]) -> pa.Schema:
     return pa.schema(prune(pa.struct(schema), ()), schema.metadata)
 
 
-def unwrapped(codec: Codec) -> Codec:
-    """Look through optionals and lists."""
-    return unwrapped(codec.children[""]) if isinstance(codec, OptionalCodec | ListCodec) else codec
-
-
-def structs(codec: Codec, path: Path = ()) -> Iterator[tuple[Path, FieldsCodec]]:
-    if isinstance(struct := unwrapped(codec), FieldsCodec):
-        yield path, struct
-        for name, child in struct.fields.items():
-            yield from structs(child, (*path, name))
-
-
-def causal_structs(codec: Codec) -> dict[Path, CausalStructCodec]:
-    return {path: struct for path, struct in structs(codec) if isinstance(struct, CausalStructCodec)}
-
-
-def unplaced(codec: Codec) -> Iterator[tuple[Path, Codec]]:
-    for path, struct in causal_structs(codec).items():
-        yield from (((*path, name), struct.fields[name]) for name in struct.unplaced)
-
-
-def may_need_no_place(codec: Codec) -> bool:
-    codec = unwrapped(codec)
-    return isinstance(codec, ConstantCodec | EitherCodec) or getattr(codec, "provisional", False)
+def declarations(codec: Codec) -> dict[Path, Declaration]:
+    """Give what the choice of each field's codec says of the field."""
+    found: dict[Path, Declaration] = {}
+    for path, own in codec.field_codecs():
+        if path not in found and (declaration := binding_class(own).declaration(own)) is not None:
+            found[path] = declaration
+    return found
 
 
 def _named(codec: Codec | str, path: Any) -> Codec:
@@ -167,7 +152,7 @@ class _Builder:
 
     def build(self, field: pa.Field, path: Path, in_list: bool) -> Codec:
         kind, override = stored(field.type), self.overrides.get(path)
-        if override is not None and (not is_list(kind) or unwrapped(override) is not override):
+        if override is not None and (not is_list(kind) or binding_class(override).takes_lists(override)):
             if path in self.graphs:
                 raise NestcodecError(f"Field {dotted(path)!r} has its own codec, so put its edges in that codec.")
             return override

@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from nestcodec.codecs import Codec
-from nestcodec.codecs.fields import DecoderName
-from nestcodec.codecs_causal.struct import refuse_unplaced
+from nestcodec.codecs.structs import DecoderName
+from nestcodec.codecs_causal.struct import refuse_unplaced, unplaced
 from nestcodec.files import read_graph
-from nestcodec.schemas.build import Others, Overrides, draft, may_need_no_place, unplaced
+from nestcodec.schemas.build import Others, Overrides, declarations, draft
 
 
 def opened(graph: Any) -> Any:
@@ -44,7 +44,7 @@ def from_schema(
        └─ cured: Categorical  <- dose
     """
     codec = draft(schema, opened(graph), others, codecs, decoder)
-    left_out = list(unplaced(codec))
-    if not all(may_need_no_place(field) for _, field in left_out):
-        refuse_unplaced([path for path, _ in left_out])
+    left_out, declared = unplaced(codec), declarations(codec)
+    if any(declared.get(path) not in ("open", "key", "constant", "text") for path in left_out):  # those may need no place
+        refuse_unplaced(left_out)
     return codec

@@ -10,8 +10,6 @@ import pyarrow as pa
 
 from nestcodec.common.arrays import is_list, is_string
 from nestcodec.common.names import Path
-from nestcodec.schemas.adapter import Adapter
-from nestcodec.schemas.leaves import CategoryAdapter, ConstantAdapter
 from nestcodec.schemas.types import Dictionaries, field_paths, innermost, item_field, with_item
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"  # each label after its length in bytes and a semicolon
@@ -26,20 +24,6 @@ _KNOWN_EXTENSIONS = {
     *("arrow.bool8", "arrow.fixed_shape_tensor", "arrow.json", "arrow.uuid"),
     *("pandas.interval", "pandas.period"),
 }
-
-
-def released_labels(root: Adapter) -> dict[Path, pa.Array]:
-    """Give every value that can be drawn, for each field that has a closed set of them."""
-    labels = {}
-    for adapter in root.walk():
-        if isinstance(adapter, CategoryAdapter) and adapter.stand_ins is None:
-            labels[adapter.path] = adapter.labels
-        elif isinstance(adapter, CategoryAdapter) and isinstance(adapter.stand_ins, pa.Array):
-            labels[adapter.path] = pa.concat_arrays([adapter.labels, adapter.stand_ins])
-        elif isinstance(adapter, ConstantAdapter) and adapter.keys is None:
-            for path, kind in [(adapter.path, adapter.type), *field_paths(adapter.type, adapter.path)]:
-                labels[path] = pa.nulls(0, innermost(kind))
-    return labels
 
 
 def has_fixed_labels(kind: pa.DataType) -> bool:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase, digits
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,6 @@ from nestcodec.nn.noise import Noise
 from nestcodec.privacy import vocabulary
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.characters import from_points, to_points
-from nestcodec.schemas.column import Column
 from nestcodec.schemas.grid import Grid, raw
 from nestcodec.schemas.keys import KeyFormat, infer_key_format
 
@@ -68,6 +67,16 @@ class Templates:
 StandIns: TypeAlias = pa.Array | Templates | KeyFormat
 
 
+class Originals(NamedTuple):
+    """The real values of a field, with whose each is."""
+
+    path: Path
+    values: pa.Array
+    owner: np.ndarray
+    identifier: str | None
+    has_fixed_length: bool
+
+
 def stand_in_values(source: StandIns, numbers: np.ndarray, kind: pa.DataType, seed: int) -> pa.Array:
     """Give the stand-ins with these numbers. For one seed, a number always gives the same value."""
     if isinstance(source, pa.Array):
@@ -94,18 +103,18 @@ def field_seed(path: Path) -> int:
     return zlib.crc32(dotted(path).encode())
 
 
-def infer_stand_ins(column: Column, labels: pa.Array, count: int) -> tuple[StandIns, int]:
+def infer_stand_ins(originals: Originals, labels: pa.Array, count: int) -> tuple[StandIns, int]:
     """Give about `count` stand-ins in the format of the field's values, of which only `labels` may be shown."""
-    kind, identifier, encoded = column.values.type, column.identifier, column.values.dictionary_encode()
-    distinct, owner = encoded.dictionary, column.owner[np.unique(encoded.indices, return_index=True)[1]]
+    kind, identifier, encoded = originals.values.type, originals.identifier, originals.values.dictionary_encode()
+    distinct, owner = encoded.dictionary, originals.owner[np.unique(encoded.indices, return_index=True)[1]]
     if count < UNLIMITED:
         count = _rough(count)
     if is_string(kind) and identifier != "key":
         # One value of each person, or a word that runs through someone's notes would pass for a shared one.
         texts = distinct.take(np.random.default_rng(0).permutation(np.unique(owner, return_index=True)[1]))
-        return _texts(column, distinct, texts[:_SHAPES_READ], labels, count)
+        return _texts(originals, distinct, texts[:_SHAPES_READ], labels, count)
     if identifier or is_text(kind) or not len(labels):
-        keys = key_format(distinct, owner, column.has_fixed_length)
+        keys = key_format(distinct, owner, originals.has_fixed_length)
         room = keys.cycle - keys.first if keys.fixed_length else keys.cycle
         return keys, min(count, len(distinct), max(room, 1))
     # A run with a gap would show the real value that was left out.
@@ -119,9 +128,9 @@ def _rough(count: int) -> int:
     return count - count % 10 ** (len(str(count)) - 1)
 
 
-def _texts(column: Column, distinct: pa.Array, texts: pa.Array, labels: pa.Array, count: int) -> tuple[StandIns, int]:
+def _texts(originals: Originals, distinct: pa.Array, texts: pa.Array, labels: pa.Array, count: int) -> tuple[StandIns, int]:
     """Few values are listed, so that none is a real one. A list of all that are left would show the real ones."""
-    kind, seed = distinct.type, field_seed(column.path)
+    kind, seed = distinct.type, field_seed(originals.path)
     wanted = min(count, _rough(len(distinct)), _MOST_POOLED)
     draws = np.arange(8 * wanted + 64)
 
@@ -129,10 +138,10 @@ def _texts(column: Column, distinct: pa.Array, texts: pa.Array, labels: pa.Array
         free = drawn.filter(pc.invert(pc.is_in(drawn, distinct))).unique()
         return free[:wanted] if len(free) >= 2 * wanted else None
 
-    for moments in () if column.identifier else _moments(texts, len(draws), seed):
+    for moments in () if originals.identifier else _moments(texts, len(draws), seed):
         if (listed := pool(moments.cast(kind))) is not None:
             return listed, wanted
-    templates = _templates(texts, labels, column.identifier)
+    templates = _templates(texts, labels, originals.identifier)
     if count > _MOST_POOLED:
         return templates, count
     while (listed := pool(templates.values(draws, seed, kind))) is None:  # the last random symbol is doubled

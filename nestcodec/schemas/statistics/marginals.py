@@ -1,7 +1,7 @@
-"""Sums up a number's marginal distribution as a `Scale` that gives no record's value away.
+"""Sums up a number's marginal distribution as a `Marginal` that gives no record's value away.
 
 Atoms and bounds are values that MIN_RECORDS records share. Knots are round numbers with that many records on each side
-and between each two, so a scale is a histogram with no small bin.
+and between each two, so a marginal is a histogram with no small bin.
 """
 
 from collections.abc import Sequence
@@ -10,22 +10,21 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from nestcodec.codecs.lists import MAX_LENGTH
-from nestcodec.codecs.numerical import ATOMS
-from nestcodec.codecs.scale import Scale
+from nestcodec.codecs.numerical import ATOMS, Marginal
 from nestcodec.privacy.holders import MIN_RECORDS, extremes, holders
 
 MOST_ATOMS = 1024
 _MOST_SPIKES = 224  # with the other knots, their edges fit a table of 512
 
 
-def infer_scale(
+def infer_marginal(
     values: np.ndarray,
     owner: np.ndarray,
     whole: bool,
     landmarks: Sequence[float] = (0.0,),
     every_atom: bool = False,
     least_holders: int = MIN_RECORDS,
-) -> Scale:
+) -> Marginal:
     """Describe `values`, which belong to the people numbered `owner`.
 
     Args:
@@ -35,7 +34,7 @@ def infer_scale(
     """
     if len(np.unique(owner)) < MIN_RECORDS:
         start = landmarks[0] - whole / 2
-        return Scale(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks[0])
+        return Marginal(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks[0])
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     frequent = holders(which, owner, len(distinct)) >= least_holders
     is_atom = _choose_atoms(distinct, counts, frequent, whole, every_atom)
@@ -50,7 +49,7 @@ def infer_scale(
             low = max(low, mark)
         if mark >= distinct[-1] and (number == 0 or landmarks[0] < mark <= knots[-1] + reach):
             high = min(high, mark)
-    return Scale(knots, scores, low, high, distinct[is_atom], counts[is_atom] / len(values), bool(is_atom.all()))
+    return Marginal(knots, scores, low, high, distinct[is_atom], counts[is_atom] / len(values), bool(is_atom.all()))
 
 
 def _choose_atoms(
@@ -160,11 +159,11 @@ def _extended(points: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> np.n
 
 
 def infer_survival(lengths: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Give P(length > t) for t = 0, 1, ..., from a scale, so that no rare length shows."""
-    scale = infer_scale(lengths.astype(np.float64), owner, whole=True)
-    longest = int(np.clip(scale.high if np.isfinite(scale.high) else scale.span[1] + 1, 0, MAX_LENGTH))
+    """Give P(length > t) for t = 0, 1, ..., from a marginal, so that no rare length shows."""
+    marginal = infer_marginal(lengths.astype(np.float64), owner, whole=True)
+    longest = int(np.clip(marginal.high if np.isfinite(marginal.high) else marginal.span[1] + 1, 0, MAX_LENGTH))
     counts = np.arange(longest + 1)
-    above = ndtr(-_extended(np.arange(-1, longest + 1) + 0.5, scale.knots, scale.scores))
-    above = np.minimum(above, above[int(np.clip(scale.low, 0, longest))]) - (above[-1] if scale.high <= longest else 0)
-    rest = (0 if scale.closed else 1 - np.sum(scale.shares)) * above[1:] / max(above[0], 1e-300)
-    return rest + (np.asarray(scale.atoms)[None] > counts[:, None]) @ np.asarray(scale.shares, np.float64)
+    above = ndtr(-_extended(np.arange(-1, longest + 1) + 0.5, marginal.knots, marginal.scores))
+    above = np.minimum(above, above[int(np.clip(marginal.low, 0, longest))]) - (above[-1] if marginal.high <= longest else 0)
+    rest = (0 if marginal.closed else 1 - np.sum(marginal.shares)) * above[1:] / max(above[0], 1e-300)
+    return rest + (np.asarray(marginal.atoms)[None] > counts[:, None]) @ np.asarray(marginal.shares, np.float64)

@@ -12,8 +12,8 @@ from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec
 from nestcodec.common.arrays import is_string, matches, valid_rows
 from nestcodec.common.names import Path, is_inside
 from nestcodec.privacy.identifiers import is_contact, is_placeholder, key_kind, personal_kind
-from nestcodec.schemas.build import causal_structs, structs, unwrapped
-from nestcodec.schemas.unnamed_keys import Dependencies, neighbours
+from nestcodec.schemas.statistics.interface import Declared
+from nestcodec.schemas.statistics.unnamed_keys import Dependencies, neighbours
 
 _ROWS_JUDGED = 20_000
 _FEWEST_PEOPLE = 10  # counted by fewer, no field could be learned at all; likewise for keys that need not be people
@@ -22,30 +22,6 @@ _MOST_KEYS = 8  # the finest ones, of which each field is asked whether it follo
 _ALIKE = 1.25  # the ratio of their numbers of values, up to which two keys are taken to count the same people
 _WHOLE_NAME = ".* .*|[一-鿿가-힣]{2,4}"  # Chinese and Korean ones have no space
 _STRAYS = 0.2  # the part of the disagreement by chance that dirty data may keep
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What the user has said of some fields."""
-
-    public: frozenset[Path] = frozenset()
-    subject: Path | None = None
-    keys: frozenset[Path] = frozenset()
-    numbers: frozenset[Path] = frozenset()  # if they are integers, they are quantities
-    modelled: frozenset[Path] = frozenset()  # given a codec or an edge, so they are worth learning
-
-    @staticmethod
-    def of(codec: Codec, public: frozenset[Path], subject: Path | None) -> "Declared":
-        leaves = {(*at, name): unwrapped(f) for at, struct in structs(codec) for name, f in struct.fields.items()}
-        chosen = {path: leaf for path, leaf in leaves.items() if not getattr(leaf, "provisional", False)}
-        keys = {path for path, leaf in chosen.items() if isinstance(leaf, ConstantCodec) and leaf.key}
-        categories = {path for path, leaf in chosen.items() if isinstance(leaf, CategoricalCodec | EitherCodec)}
-        ends = {(*at, *end) for at, struct in causal_structs(codec).items() for e in struct.graph.edges for end in e}
-        numbers = chosen.keys() - keys - categories
-        return Declared(public, subject, frozenset(keys), frozenset(numbers), frozenset(categories | ends))
-
-    def is_public(self, path: Path) -> bool:
-        return any(is_inside(path, whole) for whole in self.public)
 
 
 class Key(NamedTuple):
@@ -131,7 +107,7 @@ def survey(rows: pa.Array, path: Path, declared: Declared, in_list: bool = False
         if at in declared.numbers and pa.types.is_integer(sample.type):
             continue
         personal, kind = personal_kind(at[-1], sample), "person" if at == declared.subject else key_kind(at[-1], sample)
-        is_free = not (in_list or declared.is_public(at) or at in declared.modelled)
+        is_free = not (in_list or declared.is_public(at) or at in declared.categories or declared.in_graph(at))
         if personal == "name":
             names.append(at)
         elif personal == "e-mail":  # many people may share a "none given"
