@@ -19,7 +19,6 @@ import numpy as np
 from nestcodec.nn.layers import Dense, activation, parameter
 from nestcodec.nn.types import Array, Tree
 
-
 # The layers of one block of attention, with their inputs and outputs in multiples of its width.
 ATTENTION_LAYERS = {"query": (1, 1), "key_value": (1, 2), "output": (1, 1), "expand": (1, 2), "contract": (2, 1)}
 

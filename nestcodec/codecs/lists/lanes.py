@@ -162,7 +162,9 @@ class LaneSampler:
             block, count = Written(draw.value, draw.source, lanes.owner, lanes.past.count - 1), jnp.sum(lanes.busy)
             written = written.append(compact(block, jnp.nonzero(lanes.busy, size=width)[0], count), count)
             done = jnp.where(lanes.busy & ~another, lanes.owner, rows)
-            ended = jax.tree.map(lambda to, new: to.at[done].set(new, mode="drop"), ended, Ended(lanes.past, lanes.report))
+            ended = jax.tree.map(
+                lambda to, new: to.at[done].set(new, mode="drop"), ended, Ended(lanes.past, lanes.report)
+            )
             served = jnp.minimum(ticket[-1] + 1, waiting)
             return Progress(lanes._replace(busy=lanes.busy & another), served, written, ended)
 

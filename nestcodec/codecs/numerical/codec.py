@@ -10,7 +10,14 @@ import numpy as np
 
 from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.context import Context, Exact
-from nestcodec.codecs.dependency import VIOLATION, FunctionalDependency, count_breaks, dependency_tables, parent_in, violations
+from nestcodec.codecs.dependency import (
+    VIOLATION,
+    FunctionalDependency,
+    count_breaks,
+    dependency_tables,
+    parent_in,
+    violations,
+)
 from nestcodec.codecs.leaf import LeafCodec
 from nestcodec.codecs.numerical.heads import Heads, head_outputs
 from nestcodec.codecs.numerical.marginal import FAR, WARPS, Marginal, stacked_tables, unwarp, warp
@@ -171,7 +178,9 @@ class NumericalCodec(LeafCodec):
         held = jnp.clip(offset, fixed["reach"][:, :1], fixed["reach"][:, 1:])
         (normal, _, logarithm), _ = warp(fixed["segments"], marginal, held)
         plain = (held - fixed["standard"][:, :1]) / fixed["standard"][:, 1:]
-        limited = (jnp.clip(score, -limit, limit) for score, limit in zip((normal, logarithm), self.score_limits, strict=True))
+        limited = (
+            jnp.clip(score, -limit, limit) for score, limit in zip((normal, logarithm), self.score_limits, strict=True)
+        )
         smooth = jnp.where(visible[None], jnp.stack([plain, *limited]), 0.0).reshape(WARPS * count, -1)
         numbers = np.arange(1, self._atoms + 2)[None, :, None]
         atom = jnp.max(jnp.where(fixed["atoms"][..., None] == offset[:, None], numbers, 0), axis=1)

@@ -43,7 +43,13 @@ class Ancestral:
     def __init__(
         self, execution: Execution, decoder: Pure, params: Params, noise: Noise, context: Context, plan: Plan
     ) -> None:
-        self.execution, self.decoder, self.params, self.noise, self.c = execution, decoder, params, noise, context.vector
+        self.execution, self.decoder, self.params, self.noise, self.c = (
+            execution,
+            decoder,
+            params,
+            noise,
+            context.vector,
+        )
         self.places, self.rows = execution.grouping.places, len(context.vector)
         factual = plan.factual and plan.factual._replace(value=plan.factual.value.stacks())
         self.plan = plan.but(instructions=plan.instructions and plan.instructions.stacks(), factual=factual)

@@ -214,7 +214,9 @@ class FieldsCodec(Codec):
 
     def embed(self, params: Params, x: Fields, previous: Fields | None) -> tuple[Array, Tree]:
         execution, stacks, embeddings, hidden = self.execution, x.stacks(), [], []
-        for group, *inputs in zip(execution.groups, params["groups"], stacks, self._each_previous(previous), strict=True):
+        for group, *inputs in zip(
+            execution.groups, params["groups"], stacks, self._each_previous(previous), strict=True
+        ):
             embedding, h = group.run(execution.codec(group).embed, *inputs)
             embeddings.append(_side_by_side(embedding))
             hidden.append(h)
@@ -231,7 +233,9 @@ class FieldsCodec(Codec):
             if group.stacked:
                 vector = condition.transpose(2, 0, 1)
             else:
-                passed = _columns(jnp.concatenate([c, h.embeddings], axis=1), execution.passed_columns(group, c.shape[1]))
+                passed = _columns(
+                    jnp.concatenate([c, h.embeddings], axis=1), execution.passed_columns(group, c.shape[1])
+                )
                 vector = jnp.concatenate([condition[0].T, passed], axis=1)
             inside = Context(vector, execution.references(group, known), previous)
             return group.run(execution.codec(group).predict, own, inside, hidden)
