@@ -14,11 +14,11 @@ from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files import replacing
 from nestcodec.files.atomic import PathLike
-from nestcodec.schemas.nested import StructAdapter
+from nestcodec.schemas.bindings import StructBinding
+from nestcodec.schemas.bindings.base import Place
+from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.types import record_type
 from nestcodec.storage import container, format1, weights
-from nestcodec.storage.description import describe
-from nestcodec.storage.restoration import Place, restore
 from nestcodec.subjects.panel import Panel
 
 FORMAT_VERSION = 2
@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 
 class Contents(NamedTuple):
     schema: pa.Schema
-    adapter: StructAdapter
+    binding: StructBinding
     params: Params
     history: History
     findings: Sequence[Finding]
@@ -36,17 +36,17 @@ class Contents(NamedTuple):
 def write_model(model: Contents, path: PathLike) -> None:
     description = {
         "schema": model.schema,
-        "record": describe(model.adapter),
+        "record": model.binding.describe(),
         "history": dataclasses.asdict(model.history),
         "findings": list(map(dataclasses.asdict, model.findings)),
         "panel": model.panel and dataclasses.asdict(model.panel),
     }
-    document = container.Document(description, weights.export(model.adapter.codec, model.params))
+    document = container.Document(description, weights.export(model.binding.codec, model.params))
     with replacing(path) as temporary:
         temporary.write_bytes(container.pack(document, FORMAT_VERSION))
 
 
-def _panel(node: container.Json) -> Panel | None:
+def _panel(node: Json) -> Panel | None:
     return node and Panel(node["subject"], tuple(node["order_by"]), tuple(node["constants"]), node["rows"])
 
 
@@ -65,7 +65,7 @@ def read_model(path: PathLike, codecs: Iterable[type]) -> Contents:
         description, saved = format1.migrate(header, tensors, classes) if version == 1 else container.unpack(tensors)
         schema, panel = description["schema"], _panel(description["panel"])
         nested = schema if panel is None else panel.nested_schema(schema)
-        root = restore(description["record"], Place((), record_type(nested), classes))
+        root = Place((), record_type(nested), classes).restore(description["record"])
         history, findings = History(**description["history"]), [Finding(**found) for found in description["findings"]]
         return Contents(schema, root, weights.assemble(root.codec, saved), history, findings, panel)
     except NestcodecError:

@@ -10,7 +10,8 @@ import pyarrow as pa
 import safetensors
 import safetensors.numpy
 
-Json = Any  # JSON values, among which NumPy arrays, Arrow arrays and Arrow schemas may stand
+from nestcodec.schemas.bindings.saving import Json
+
 Weights = dict[str, np.ndarray]
 # The header's only key, since safetensors writes several in an order that changes from run to run.
 VERSION_KEY = "nestcodec"

@@ -5,6 +5,7 @@ Those are spelled out here as they were, so nothing in this file may follow a ch
 
 import hashlib
 import json
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -15,11 +16,15 @@ import pyarrow as pa
 from scipy.special import ndtr
 
 from nestcodec.codecs import ConstantCodec
+from nestcodec.schemas.bindings.base import Place
+from nestcodec.schemas.bindings.saving import Classes, Json, describe_codec, own_class
+from nestcodec.schemas.bindings.struct import CausalStructBinding, StructBinding
 from nestcodec.schemas.types import record_type
-from nestcodec.storage.container import Document, Json
-from nestcodec.storage.own import Classes, describe_setting, own_class
-from nestcodec.storage.restoration import Place, restore, struct_codec
+from nestcodec.storage.container import Document
 from nestcodec.storage.weights import Grouping, Parameters, by_field, field_path
+
+_ATTENTION_LAYERS = {"ask": "query", "offer": "key_value", "mix": "output", "widen": "expand", "narrow": "contract"}
+_ATTENTION_LAYER = re.compile(rf"(?<=/decoder/attention/~/)({'|'.join(_ATTENTION_LAYERS)})(?=\d)")
 
 
 class Saved(SimpleNamespace):
@@ -35,11 +40,15 @@ def migrate(header: Mapping[str, str], tensors: Mapping[str, np.ndarray], classe
     schema, root, history, findings = _read(json.loads(header["description"]), tensors, classes)
     migration = _Migration()
     record, _ = migration.field(root, "")
-    arrays = {name.removeprefix("weights/"): tensor for name, tensor in tensors.items()}
-    codec = restore(record, Place((), record_type(schema), classes)).codec
+    arrays = {_renamed(name): tensor for name, tensor in tensors.items()}
+    codec = Place((), record_type(schema), classes).restore(record).codec
     description = {"schema": schema, "record": record, "history": _fields(history), "panel": None}
     description["findings"] = list(map(_fields, findings))
     return Document(description, by_field(codec, Parameters(arrays, lambda path, _: migration.groupings[path])))
+
+
+def _renamed(name: str) -> str:
+    return _ATTENTION_LAYER.sub(lambda found: _ATTENTION_LAYERS[found[0]], name).removeprefix("weights/")
 
 
 def _read(description: Json, tensors: Mapping[str, np.ndarray], classes: Classes) -> Any:
@@ -122,6 +131,10 @@ def _classes(codec: Saved) -> tuple[Json, Hashable]:
     return {"shares": codec.shares, "least_share": 1e-7, "vector_size": vector_size}, signature
 
 
+def _is_null_mark(codec: Any) -> bool:
+    return isinstance(codec, Saved) and codec.cls == "OptionalCodec" and codec.share == 1
+
+
 def _is_composite(codec: Any) -> bool:
     if not isinstance(codec, Saved):
         return codec.composite
@@ -134,48 +147,48 @@ class _Migration:
 
     groupings: dict[str, Grouping] = field(default_factory=dict)
 
-    def field(self, adapter: Saved, path: str) -> tuple[Json, Hashable]:
+    def field(self, adapter: Saved, path: str, parent: Json = None) -> tuple[Json, Hashable]:
         codec = adapter.codec
         match adapter.cls:
             case "NumberAdapter":
-                return self.number(adapter)
+                return self.number(adapter, parent)
             case "CategoryAdapter":
                 classes, signature = _classes(codec)
                 rules = {"takes_rules": codec.rules, "dependency": _fields(codec.match), "ordered": bool(codec.ordered)}
-                settings = classes | rules | _fields(codec, "note", "draws_rare")
+                settings = classes | rules | _fields(codec, "note", "draws_rare") | {"parent": parent}
                 return _mechanism("category", labels=adapter.labels, stand_ins=None, **settings), signature
             case "ConstantAdapter":
-                keys = {"format": _fields(adapter.keys)} if adapter.keys else {}
-                return _mechanism("key" if keys else "constant", note=codec.note, **keys), "constant"
+                return _mechanism("constant", note=codec.note, keys=_fields(adapter.keys)), "constant"
             case "OwnCodecAdapter":
-                return _mechanism("own", codec=describe_setting(codec)), codec.signature
+                return _mechanism("own", codec=describe_codec(codec), binding=[], parts=[]), codec.signature
             case "TextAdapter":
-                (frequent, label), (spelling, letters) = (
-                    self.field(a, path) for a in (adapter.frequent, adapter.spelling)
-                )
+                frequent, label = self.field(adapter.frequent, path, parent)
+                spelling, letters = self.field(adapter.spelling, path)
                 limits = {"trained_share": adapter.share, "most_spellings": adapter.variety}
                 text = _mechanism("text", frequent=frequent, spelling=spelling, embeds_spelling=codec.reveals, **limits)
                 return text, letters and ("either", label, letters, codec.reveals)
             case "SpecialFloatAdapter":
-                (classes, label), (finite, number) = _classes(codec.labels), self.number(adapter.finite)
+                (classes, label), (finite, number) = _classes(codec.labels), self.number(adapter.finite, None)
                 return _mechanism("float", finite=finite, **classes), ("either", label, number, True)
             case "OptionalAdapter":
-                value, inner = self.field(adapter.inner, path)
+                value, inner = self.field(adapter.inner, path, parent)
                 optional = _mechanism("optional", present_share=codec.share, value=value)
                 signature = None if inner is None else ("optional", inner)
-                return (value | {"embeds_null_mark": True} if codec.share == 1 else optional), signature
+                return (value if _is_null_mark(codec) else optional), signature
             case "ListAdapter":
                 return self.list(adapter, path)
         return self.struct(adapter, path)
 
-    def number(self, adapter: Saved) -> tuple[Json, Hashable]:
+    def number(self, adapter: Saved, parent: Json) -> tuple[Json, Hashable]:
         codec = adapter.codec
         scales = [scale for scale in (codec.scale, codec.steps) if scale]
         knots = 2 ** max(len(scale.knots) - 2 for scale in scales).bit_length()
         sizes = _padded(codec, max(1, *(len(scale.atoms) for scale in scales)), len(scales), knots)
         return _mechanism(
             "number",
-            **_fields(codec, "note", "steps_from", "side"),
+            **_fields(codec, "note", "side"),
+            parent=parent,
+            steps_from="parent" if codec.steps_from == "sibling" else codec.steps_from,
             grid=_fields(adapter.grid),
             stated_bounds=[None if bound is None else pa.array([bound]) for bound in (codec.low, codec.high)],
             takes_rules=codec.rules,
@@ -204,10 +217,13 @@ class _Migration:
         return node, ("list", inner, codec.cap, codec.least, codec.width, codec.padding.tobytes())
 
     def struct(self, adapter: Saved, path: str) -> tuple[Json, Hashable]:
-        codec = adapter.codec
-        fields = {name: self.field(adapter.fields[name], path + field_path(name)) for name in codec.fields}
-        node = _mechanism("struct", fields=[[name, field] for name, (field, _) in fields.items()], **_parents(codec))
-        parents = struct_codec(node, dict.fromkeys(fields, ConstantCodec())).parents
+        codec, links = adapter.codec, {name: [parent] for name, parent in adapter.codec.links.items()}
+        fields = {n: self.field(adapter.fields[n], path + field_path(n), links.get(n)) for n in codec.fields}
+        kind, binding = (
+            ("struct", StructBinding) if codec.cls == "StructCodec" else ("causal struct", CausalStructBinding)
+        )
+        node = _mechanism(kind, fields=[[name, field] for name, (field, _) in fields.items()], **_parents(codec))
+        parents = binding.restore_codec(node, dict.fromkeys(fields, ConstantCodec())).parents
         alike: dict[Hashable, list[str]] = {}
         for name in parents:
             alike.setdefault(fields[name][1], []).append(name)
@@ -219,7 +235,7 @@ class _Migration:
         order = {name: place for place, name in enumerate(name for names, _ in groups for name in names)}
         decoder = codec.decoder or ("edges" if len(fields) <= 80 else "pooled")
         node |= {
-            "links": list(codec.links.items()),
+            "null_marks": [name for name in fields if _is_null_mark(codec.fields[name])],
             "embedding_order": list(order),
             "indirect": [n for names, stacked in groups for n in names if stacked and _is_composite(codec.fields[n])],
             "widest_embedding": 512,

@@ -5,26 +5,34 @@ only slices and joins. So, run on the parameters' positions in place of their va
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from urllib.parse import quote
 
 import jax
 import numpy as np
 
-from nestcodec.codecs import CategoricalCodec, Codec, EitherCodec, ListCodec, NumericalCodec, OptionalCodec
-from nestcodec.codecs.fields import FieldsCodec
-from nestcodec.codecs.protocol import Params
+from nestcodec.codecs import (
+    CategoricalCodec,
+    Codec,
+    EitherCodec,
+    ListCodec,
+    NumericalCodec,
+    OptionalCodec,
+    WrapperCodec,
+)
+from nestcodec.codecs.numerical.heads import Heads
+from nestcodec.codecs.protocol import FIXED, Params
+from nestcodec.codecs.structs import FieldsCodec
 from nestcodec.errors import NestcodecError
-from nestcodec.nn.decoders import Wiring
+from nestcodec.nn.decoders import ATTENTION_LAYERS, Wiring
 from nestcodec.nn.pooled import routes
 from nestcodec.runtime.compiled import initial_params, is_fixed
 from nestcodec.storage.container import Weights
 
 Named = Iterator[tuple[str, np.ndarray]]
 Grouping = Sequence[tuple[Sequence[str], bool]]  # the fields of each group of a struct, and whether they are stacked
-_ATTENTION_LAYERS = {"query": "ask", "key_value": "offer", "output": "mix", "expand": "widen", "contract": "narrow"}
-_HEAD_BLOCKS = 6  # for each scale of a number: the atoms' logits, then the mixture's five parts
+_HEAD_BLOCKS = len(Heads._fields)  # for each marginal of a number: the atoms' logits, then the mixture's parts
 
 
 @dataclass(frozen=True)
@@ -36,19 +44,24 @@ class Parameters:
     prefix: str = "codec/"
     member: tuple[int, ...] = ()  # its place in each stack that holds it
     path: str = ""  # as the file spells it
-    embedded: bool = False  # whether anything reads its embedding
+    embedded: bool = False  # whether anything may read its embedding
+    taken: set[str] = field(default_factory=set)  # the arrays that have been read, anywhere in the tree
 
     def __getitem__(self, name: str) -> np.ndarray:
+        self.taken.add(self.prefix + name)
         return self.arrays[self.prefix + name][self.member]
 
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.arrays
 
+    def names(self) -> list[str]:
+        return [name.removeprefix(self.prefix) for name in self.arrays if name.startswith(self.prefix)]
+
     def inside(self, key: str, path: str = "", embedded: bool | None = None) -> "Parameters":
         embedded = self.embedded if embedded is None else embedded
         return replace(self, prefix=f"{self.prefix}{key}/", path=self.path + path, embedded=embedded)
 
-    def named(self, **weights: np.ndarray) -> Named:
+    def named(self, /, **weights: np.ndarray) -> Named:
         return ((f"{self.path}#{name}", array) for name, array in weights.items())
 
     def dense(self, module: str) -> np.ndarray:
@@ -66,11 +79,34 @@ def field_path(name: str) -> str:
     return "/" + quote(name, safe=" ")
 
 
+@dataclass(frozen=True)
+class _Route:
+    """Stands for any tree, and records the keys by which a part of it is reached."""
+
+    keys: str = ""
+
+    def __getitem__(self, key: object) -> "_Route":
+        return _Route(f"{self.keys}{key}/")
+
+    __getattr__ = __getitem__
+
+
 @singledispatch
 def _weights(codec: Codec, params: Parameters) -> Named:
-    """A user's codec keeps the names that it gave its parameters."""
-    names = [name.removeprefix(params.prefix) for name in params.arrays if name.startswith(params.prefix)]
-    return params.named(**{name: params[name] for name in names})
+    """A user's codec keeps the names that it gave its own parameters. Its children's go where they would anywhere."""
+    own = params.names()
+    for name, part in codec.parts(_Route(), _Route()).items():
+        route = part.params.keys
+        is_nested = any(f"{key}/".startswith(route) for key in own) and type(codec).init is not WrapperCodec.init
+        route = route if is_nested or len(codec.children) > 1 else ""
+        path = f"{params.path}:{quote(name, safe=' ')}"
+        yield from _weights(part.codec, replace(params, prefix=params.prefix + route, path=path, embedded=True))
+        if route:
+            own = [key for key in own if not f"{key}/".startswith(route)]
+        else:  # a wrapper has its child's parameters, and may add some beside them
+            childs = {key.split("/")[0] for key in own if params.prefix + key in params.taken} | {FIXED}
+            own = [key for key in own if key.split("/")[0] not in childs]
+    yield from params.named(**{name: params[name] for name in own})
 
 
 @_weights.register
@@ -84,11 +120,11 @@ def _categorical(codec: CategoricalCodec, params: Parameters) -> Named:
 def _numerical(codec: NumericalCodec, params: Parameters) -> Named:
     vectors = params["table/table/vectors"]
     yield from params.named(no_atom=vectors[0])
-    for number, scale in enumerate(filter(None, (codec.scale, codec.steps))):
+    for number, marginal in enumerate(filter(None, (codec.marginal, codec.steps))):
         logits, *mixture = (params.head(_HEAD_BLOCKS * number + block) for block in range(_HEAD_BLOCKS))
         weights = {
-            "vectors": vectors[number * len(logits) + 1 :][: len(scale.atoms)],
-            "logits": np.vstack([logits[: len(scale.atoms)], logits[-1:]]),  # the last is that of a repeat
+            "vectors": vectors[number * len(logits) + 1 :][: len(marginal.atoms)],
+            "logits": np.vstack([logits[: len(marginal.atoms)], logits[-1:]]),  # the last is that of a repeat
             "mixture": np.vstack(mixture),
             "blend": params["blend"][number],
         }
@@ -122,25 +158,24 @@ def _list(codec: ListCodec, params: Parameters) -> Named:
 
 @_weights.register
 def _struct(codec: FieldsCodec, params: Parameters) -> Named:
-    is_parent = {name: bool(codec.parent_mask[:, node].any()) for name, node in codec.nodes.items()}
+    members, nodes, parent_mask = codec.execution.members, codec.execution.nodes, codec.execution.parent_mask
+    is_parent = {name: bool(parent_mask[:, node].any()) for name, node in nodes.items()}
     sizes, fields = [], []
     for number, (names, stacked) in enumerate(params.grouping(params.path, codec)):
         is_read = any(is_parent[name] for name in names)
         for member, name in enumerate(names):
-            sizes.append(codec.fields[name].embedding_size * is_read)
-            field = params.inside(f"groups/{number}", field_path(name), params.embedded or is_parent[name])
-            fields.append(replace(field, member=field.member + (member,) * stacked))
-            yield from _weights(codec.fields[name], fields[-1])
-    wiring = Wiring(0, np.array(sizes), codec.parent_mask, np.array([codec.nodes[name] for name in codec.parents]))
+            sizes.append(members[name].embedding_size * is_read)
+            inner = params.inside(f"groups/{number}", field_path(name), params.embedded or is_parent[name])
+            fields.append(replace(inner, member=inner.member + (member,) * stacked))
+            yield from _weights(members[name], fields[-1])
+    wiring = Wiring(0, np.array(sizes), parent_mask, np.array([nodes[name] for name in codec.parents]))
     decoder = params.inside("decoder")
-    for field, own in zip(fields, _DECODERS[codec.decoder_name](codec, wiring, decoder), strict=True):
-        yield from field.named(**{f"decoder.{name}": array for name, array in own.items()})
+    for inner, own in zip(fields, _DECODERS[codec.decoder_name](codec, wiring, decoder), strict=True):
+        yield from inner.named(**{f"decoder.{name}": array for name, array in own.items()})
     if codec.decoder_name == "attention":
-        yield from decoder.modules("attention", "attention", "condition")
-        for layer in range(codec.layers):
-            for name, module in _ATTENTION_LAYERS.items():
-                yield from decoder.named(**{f"attention.{name}{layer}": decoder.dense(f"attention/~/{module}{layer}")})
-    if params.embedded:
+        layers = (f"{name}{layer}" for layer in range(codec.layers) for name in ATTENTION_LAYERS)
+        yield from decoder.modules("attention", "attention", "condition", *layers)
+    if params.embedded and "summary/summary/~/out/weights" in params:
         narrow = ["narrow"] * ("summary/summary/~/narrow/weights" in params)
         yield from params.modules("summary", "summary/summary", "hidden", "out", *narrow)
 
@@ -182,31 +217,29 @@ def by_field(codec: Codec, params: Parameters) -> Weights:
     return {"#condition": params.arrays["condition"][0], **dict(_weights(codec, params))}
 
 
+def _grouping(path: str, struct: FieldsCodec) -> Grouping:
+    return [(group.names, group.stacked) for group in struct.execution.groups]
+
+
 def export(codec: Codec, params: Params) -> Weights:
-    """Give what training learned. The fixed tables are only a layout of the description, so they are left out."""
+    """Give what training learned. A built-in codec's fixed tables only lay out its description, so they are left out."""
     arrays = {
         jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(params)
-        if not is_fixed(path)
     }
-    return by_field(codec, Parameters(arrays, lambda _, struct: [(g.names, g.stacked) for g in struct.groups]))
+    return by_field(codec, Parameters(arrays, _grouping))
 
 
 def assemble(codec: Codec, weights: Weights) -> Params:
     """Undo `export`. Padding, and the weights of edges that the graph lacks, are zero."""
-    start, size = initial_params(codec, 0), 0
-
-    def number(path: tuple[object, ...], leaf: np.ndarray) -> np.ndarray:
-        nonlocal size
-        if is_fixed(path):
-            return leaf
-        size += np.size(leaf)
-        return np.arange(size - np.size(leaf), size).reshape(np.shape(leaf))
-
-    positions = jax.tree.map_with_path(number, start)
-    places, flat = export(codec, positions), np.zeros(size, np.float32)
+    leaves, tree = jax.tree.flatten_with_path(initial_params(codec, 0))
+    starts = [np.asarray(leaf) if is_fixed(path) else np.zeros_like(leaf) for path, leaf in leaves]
+    flat = np.concatenate([start.ravel() for start in starts], dtype=np.float64)  # which holds any 32-bit value
+    ends = np.cumsum([start.size for start in starts])
+    positions = [np.arange(end - start.size, end).reshape(start.shape) for start, end in zip(starts, ends, strict=True)]
+    places = export(codec, tree.unflatten(positions))
     for name in sorted(places.keys() | weights.keys()):
         if name not in places or name not in weights or weights[name].shape != places[name].shape:
             raise NestcodecError(f"The weights {name!r} do not fit the model's codecs. Has one of your own changed?")
         flat[places[name]] = weights[name]
-    return jax.tree.map_with_path(lambda path, leaf: leaf if is_fixed(path) else flat[leaf], positions)
+    return tree.unflatten([np.array(flat[own], start.dtype) for own, start in zip(positions, starts, strict=True)])
