@@ -10,23 +10,38 @@ if TYPE_CHECKING:
     from nestcodec.codecs import (
         CategoricalCodec,
         Codec,
+        Context,
+        Draw,
         EitherCodec,
+        Exact,
         LeafCodec,
         ListCodec,
         NumericalCodec,
         OptionalCodec,
+        Plan,
+        Socket,
         StructCodec,
+        WrapperCodec,
+        exact_values,
         key_codec,
         text_codec,
     )
+    from nestcodec.codecs.plan import Action
+    from nestcodec.codecs.protocol import FIXED
     from nestcodec.codecs_causal import Block, CausalStructCodec
     from nestcodec.evaluation import evaluate
     from nestcodec.files import read, write
     from nestcodec.intervals import confidence_interval
     from nestcodec.model import Model, load
+    from nestcodec.nn.noise import Noise
     from nestcodec.queries.values import PerRecord, Range, Shift
     from nestcodec.related import Child, nest, unnest
+    from nestcodec.schemas.bindings import Binding, LeafBinding, PartsBinding, TransformBinding, bind, binds
+    from nestcodec.schemas.bindings.base import Structure
+    from nestcodec.schemas.bindings.instructions import Instruction
     from nestcodec.schemas.from_schema import from_schema
+    from nestcodec.schemas.paths import Span
+    from nestcodec.schemas.statistics import Statistics
     from nestcodec.training.fit import fit
     from nestcodec.training.objective import Objective
     from nestcodec.training.optimiser import eigenbasis_adam
@@ -35,16 +50,24 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `nestcodec --help` does not wait for JAX.
 _HOMES = {
-    "codecs": "CategoricalCodec Codec EitherCodec LeafCodec ListCodec NumericalCodec OptionalCodec StructCodec "
-    "key_codec text_codec",
+    "codecs": "CategoricalCodec Codec Context Draw EitherCodec Exact LeafCodec ListCodec NumericalCodec OptionalCodec "
+    "Plan Socket StructCodec WrapperCodec exact_values key_codec text_codec",
+    "codecs.plan": "Action",
+    "codecs.protocol": "FIXED",
     "codecs_causal": "Block CausalStructCodec",
     "evaluation": "evaluate",
     "files": "read write",
     "intervals": "confidence_interval",
     "model": "Model load",
+    "nn.noise": "Noise",
     "queries.values": "PerRecord Range Shift",
     "related": "Child nest unnest",
+    "schemas.bindings": "Binding LeafBinding PartsBinding TransformBinding bind binds",
+    "schemas.bindings.base": "Structure",
+    "schemas.bindings.instructions": "Instruction",
     "schemas.from_schema": "from_schema",
+    "schemas.paths": "Span",
+    "schemas.statistics": "Statistics",
     "training.fit": "fit",
     "training.objective": "Objective",
     "training.optimiser": "eigenbasis_adam",
@@ -52,29 +75,49 @@ _HOMES = {
     "training.trainer": "Batcher Trainer",
 }
 __all__ = [
+    "FIXED",
+    "Action",
     "Batcher",
+    "Binding",
     "Block",
     "CategoricalCodec",
     "CausalStructCodec",
     "Child",
     "Codec",
+    "Context",
+    "Draw",
     "EitherCodec",
+    "Exact",
+    "Instruction",
+    "LeafBinding",
     "LeafCodec",
     "ListCodec",
     "Model",
     "NestcodecError",
     "NestcodecWarning",
+    "Noise",
     "NumericalCodec",
     "Objective",
     "OptionalCodec",
+    "PartsBinding",
     "PerRecord",
+    "Plan",
     "Range",
     "Shift",
+    "Socket",
+    "Span",
+    "Statistics",
     "StructCodec",
+    "Structure",
     "Trainer",
+    "TransformBinding",
+    "WrapperCodec",
+    "bind",
+    "binds",
     "confidence_interval",
     "eigenbasis_adam",
     "evaluate",
+    "exact_values",
     "examples",
     "fit",
     "from_schema",

@@ -1,12 +1,13 @@
 """A codec that is another in all but what its binding does on the host, or what a subclass overrides."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from nestcodec.codecs.context import Context
 from nestcodec.codecs.plan import Draw, Plan
-from nestcodec.codecs.protocol import Codec, Params, Socket
+from nestcodec.codecs.protocol import Codec, Params, Part, Socket
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Array, Tree
 
@@ -24,6 +25,9 @@ class WrapperCodec(Codec):
     @property
     def composite(self) -> bool:
         return self.inner.composite
+
+    def parts(self, params: Params, d: Tree) -> Mapping[str, Part]:
+        return {"inner": Part(self.inner, params, d)}
 
     def blank(self, rows: int, capacity: float = 1) -> Tree:
         return self.inner.blank(rows, capacity)

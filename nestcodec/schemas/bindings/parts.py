@@ -3,13 +3,16 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nestcodec.common.names import Path
+from nestcodec.common.names import Path, field_error
 from nestcodec.nn.types import Array, Tree
 from nestcodec.schemas.bindings.base import Binding, Structure, Unseen
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
@@ -26,8 +29,8 @@ class PartsBinding(Binding):
 
     @classmethod
     @abstractmethod
-    def split(cls, array: pa.Array) -> Mapping[str, pa.Array]:
-        """Give each part's values. Where the whole is null, so are they."""
+    def split(cls, codec: Any, array: pa.Array) -> Mapping[str, pa.Array]:
+        """Give each part's values. Where the whole is null, so are they. Raise `ValueError` for bad input."""
 
     @abstractmethod
     def join(self, parts: Mapping[str, pa.Array]) -> pa.Array:
@@ -39,24 +42,32 @@ class PartsBinding(Binding):
 
     @classmethod
     def fit(cls, codec: Any, statistics: Statistics) -> Binding:
-        def part(name: str) -> Binding:
-            return bind(codec.children[name], statistics.transformed(lambda array: cls.split(array)[name]))
+        def values(name: str, array: pa.Array) -> pa.Array:
+            with naming(statistics.path):
+                return cls.split(codec, array)[name]
 
-        parts = {name: part(name) for name in codec.children}
+        children = codec.children.items()
+        parts = {name: bind(child, statistics.transformed(partial(values, name))) for name, child in children}
         fitted = codec.with_children({name: part.codec for name, part in parts.items()})
         return cls(statistics.path, statistics.type, fitted, parts=parts)
+
+    def _split(self, array: pa.Array) -> Mapping[str, pa.Array]:
+        with naming(self.path):
+            return self.split(self.codec, array)
 
     def pack(self, trees: Mapping[str, Tree], rows: int | None = None) -> Tree:
         """Join the parts' values, or with `rows` their instructions, into the codec's."""
         return dict(trees)
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
-        return self.pack({name: self.parts[name].encode(part, rng) for name, part in self.split(array).items()})
+        return self.pack({name: self.parts[name].encode(part, rng) for name, part in self._split(array).items()})
 
     def decode_parts(self, drawn: Drawn, rendering: Rendering) -> dict[str, pa.Array]:
-        factual = {} if drawn.factual is None else self.split(drawn.factual)
+        factual = {} if drawn.factual is None else self._split(drawn.factual)
         return {
-            name: part.decode(Drawn(drawn.value[name], drawn.source and drawn.source[name], factual.get(name)), rendering)
+            name: part.decode(
+                Drawn(drawn.value[name], drawn.source and drawn.source[name], factual.get(name)), rendering
+            )
             for name, part in self.parts.items()
         }
 
@@ -71,8 +82,10 @@ class PartsBinding(Binding):
                     raise self.error(f"its lists have only {len(self.parts)} positions. Name one of those.")
                 for name, steps in reached.items():
                     inside[name].append(instruction._replace(steps=steps))
+            elif instruction.has_value and instruction.choices > 1:  # each part would choose for itself
+                raise self.error("it is drawn part by part, so it takes no set of whole values. Give one value.")
             elif instruction.choices:
-                options = self.split(instruction.options) if instruction.has_value else {}
+                options = self._split(instruction.options) if instruction.has_value else {}
                 for name in self.parts:
                     inside[name].append(instruction._replace(options=options.get(name)))
         return self.pack({name: part.instruct(inside[name], rows, planning) for name, part in self.parts.items()}, rows)
@@ -93,8 +106,27 @@ class PartsBinding(Binding):
         if array.null_count:
             yield from super().unseen(array)
             return
-        for name, column in self.split(array).items():
+        for name, column in self._split(array).items():
             yield from self.parts[name].unseen(column)
+
+    def released_labels(self) -> dict[Path, pa.Array]:
+        """Parts at several positions share their paths, and a field is closed only if it is so at each."""
+        found = defaultdict(list)
+        for part in self.parts.values():
+            for path, labels in part.released_labels().items():
+                found[path].append(labels)
+        positions = sum(isinstance(step, Span) for step in self.structure.steps.values())
+        closed = {path: each for path, each in found.items() if len(each) >= positions}
+        return {path: each[0] if len(each) == 1 else pc.unique(pa.concat_arrays(each)) for path, each in closed.items()}
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Add the field's name to the complaint of a user's function that sees only its values."""
+    try:
+        yield
+    except ValueError as error:
+        raise field_error(path, str(error)) from error
 
 
 def route(structure: Structure, steps: Steps) -> dict[str, Steps]:

@@ -36,7 +36,7 @@ class StructBinding(PartsBinding):
     kind = "struct"
 
     @classmethod
-    def split(cls, array: pa.Array) -> Mapping[str, pa.Array]:
+    def split(cls, codec: Any, array: pa.Array) -> Mapping[str, pa.Array]:
         return dict(zip(array.type.names, array.flatten(), strict=True))
 
     def join(self, parts: Mapping[str, pa.Array], mask: pa.Array = None) -> pa.Array:

@@ -1,7 +1,7 @@
 """Bindings of a codec that has the values of its one child."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.codecs import Codec
+from nestcodec.common.arrays import valid_rows
 from nestcodec.common.names import Path
 from nestcodec.nn.types import Array, Tree
 from nestcodec.schemas.bindings.base import Binding, Unseen, binding_class, binds, fit_as
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
 from nestcodec.schemas.bindings.instructions import VALUELESS, Instruction, Planning
+from nestcodec.schemas.bindings.parts import naming
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.statistics import Statistics
 
@@ -23,13 +25,14 @@ from nestcodec.schemas.statistics import Statistics
 class TransformBinding(Binding):
     """Turns each value into another on the host, which the child models. Supply `forward` and `backward`.
 
-    `backward` must undo `forward` exactly, since values that are set or unchanged pass through both.
+    `backward` must undo `forward` exactly, since values that are set or unchanged pass through both. Neither sees
+    a null.
     """
 
     @classmethod
     @abstractmethod
     def forward(cls, codec: Any, array: pa.Array) -> pa.Array:
-        """Give values of a plain type, with a null for each null and for nothing else."""
+        """Give values of a plain type, none of them null. Raise `ValueError` for bad input."""
 
     @abstractmethod
     def backward(self, array: pa.Array) -> pa.Array: ...
@@ -45,7 +48,12 @@ class TransformBinding(Binding):
 
     @classmethod
     def fit(cls, codec: Any, statistics: Statistics) -> Binding:
-        return cls.around(codec, statistics, statistics.transformed(partial(cls.forward, codec)))
+        return cls.around(codec, statistics, statistics.transformed(partial(cls._forward, statistics.path, codec)))
+
+    @classmethod
+    def _forward(cls, path: Path, codec: Codec, array: pa.Array) -> pa.Array:
+        with naming(path):
+            return _past_nulls(partial(cls.forward, codec), array)
 
     @classmethod
     def around(cls, codec: Codec, statistics: Statistics, inside: Statistics) -> Binding:
@@ -59,17 +67,17 @@ class TransformBinding(Binding):
         return cls(statistics.path, statistics.type, codec.with_children({name: inner.codec}), parts={name: inner})
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
-        return self.inner.encode(self.forward(self.codec, array), rng)
+        return self.inner.encode(self._forward(self.path, self.codec, array), rng)
 
     def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
-        factual = None if drawn.factual is None else self.forward(self.codec, drawn.factual)
-        return drawn.masked(self.backward(self.inner.decode(drawn._replace(factual=factual), rendering)))
+        factual = None if drawn.factual is None else self._forward(self.path, self.codec, drawn.factual)
+        return _past_nulls(self.backward, self.inner.decode(drawn._replace(factual=factual), rendering))
 
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> Tree:
         inside: list[Instruction] = []
         for instruction in self.without_nulls(instructions, planning):
             if instruction.has_value:
-                inside.append(instruction._replace(options=self.forward(self.codec, instruction.options)))
+                inside.append(instruction._replace(options=self._forward(self.path, self.codec, instruction.options)))
             elif instruction.action in VALUELESS and not instruction.steps:
                 inside.append(instruction)
             else:
@@ -78,14 +86,21 @@ class TransformBinding(Binding):
 
     def conditionals(self, observed: Observed) -> Iterator[Conditional]:
         """Give the child's, in its own terms."""
-        [child] = observed.part.codec.children.values()
-        return self.inner.conditionals(observed._replace(part=observed.part._replace(codec=child)))
+        [name] = self.parts
+        return self.inner.conditionals(observed.child(name, observed.value))
 
     def unseen(self, array: pa.Array) -> Iterator[Unseen]:
-        return self.inner.unseen(self.forward(self.codec, array))
+        return self.inner.unseen(self._forward(self.path, self.codec, array))
 
     def released_labels(self) -> dict[Path, pa.Array]:
         return {}
+
+
+def _past_nulls(function: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.Array:
+    if not array.null_count:
+        return function(array)
+    valid = valid_rows(array)
+    return function(array.filter(valid)).take(pa.array(np.cumsum(valid) - 1, mask=~valid))
 
 
 @binds(Codec)
@@ -114,6 +129,10 @@ class WrapperBinding(TransformBinding):
     @property
     def content(self) -> Binding:
         return self.inner.content
+
+    @property
+    def turn(self) -> int:
+        return self.inner.turn
 
     @property
     def needs_no_place(self) -> bool:
