@@ -222,7 +222,7 @@ def _grouping(path: str, struct: FieldsCodec) -> Grouping:
 
 
 def export(codec: Codec, params: Params) -> Weights:
-    """Give what training learned. A built-in codec's fixed tables only lay out its description, so they are left out."""
+    """Give what training learned. A built-in codec's fixed tables follow from its description, and are left out."""
     arrays = {
         jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(params)
@@ -239,6 +239,8 @@ def assemble(codec: Codec, weights: Weights) -> Params:
     positions = [np.arange(end - start.size, end).reshape(start.shape) for start, end in zip(starts, ends, strict=True)]
     places = export(codec, tree.unflatten(positions))
     for name in sorted(places.keys() | weights.keys()):
+        if name not in weights and FIXED in name.partition("#")[2].split("/"):  # format 1 held no fixed tables
+            continue
         if name not in places or name not in weights or weights[name].shape != places[name].shape:
             raise NestcodecError(f"The weights {name!r} do not fit the model's codecs. Has one of your own changed?")
         flat[places[name]] = weights[name]
