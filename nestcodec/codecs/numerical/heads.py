@@ -64,7 +64,7 @@ class Heads(NamedTuple):
 
 
 def head_outputs(atoms: int, logistics: int) -> list[Outputs]:
-    """Give the `Heads` as they start: logistics that together are about a standard normal, moved by the linear channel."""
+    """Give the `Heads` as they start: logistics that make about a standard normal, moved by the linear channel."""
     centres = np.linspace(-1.3, 1.3, logistics)
     return [
         Outputs(atoms),

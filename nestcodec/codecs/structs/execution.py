@@ -53,8 +53,8 @@ class Execution:
         for name, path in inner:
             if path[0] not in parents[name]:
                 raise NestcodecError(
-                    f"Field {name!r} refers to {dotted(path)!r}, which is not among its parents. Add that edge, or draw "
-                    "that field first."
+                    f"Field {name!r} refers to {dotted(path)!r}, which is not among its parents. Add that edge, or "
+                    "draw that field first."
                 )
         self.outer_references = tuple(dict.fromkeys(path for name, path in asked if not self._is_inner(name, path)))
         self._scalars = {path[0] for _, path in inner if is_exact(_exact_shapes(fields[path[0]]))}
