@@ -9,10 +9,13 @@ import pytest
 from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 from own_codec import PoissonCodec
+from small_composites import Chain
 
 import nestcodec as nc
 from nestcodec import testing
-from nestcodec.codecs.plan import Action, Draw, is_action
+from nestcodec.codecs import WrapperCodec
+from nestcodec.codecs.plan import Action, Draw, ItemInstructions, ListInstructions
+from nestcodec.codecs.values import Nullable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,14 +32,16 @@ class Count(PoissonCodec):
     def carry(self, params, noise, x, factual, rate):
         return x if self.fault == "stubborn" else super().carry(params, noise, x, factual, rate)
 
-    def sample(self, params, noise, c, plan):
-        draw = super().sample(params, noise, c, plan)
+    def sample(self, params, noise, context, plan):
+        draw = super().sample(params, noise, context, plan)
         if self.fault == "embeds otherwise":
             return draw._replace(embedding=draw.value[:, None])
         if self.fault == "embeds its free draw":
-            return draw._replace(embedding=super().sample(params, noise, c, plan.but(orders=None)).embedding)
-        if self.fault == "weights what is set" and plan.orders is not None:
-            log_weight = jnp.where(is_action(plan.orders.action, Action.SET), -1.0, draw.report.log_weight)
+            return draw._replace(
+                embedding=super().sample(params, noise, context, plan.but(instructions=None)).embedding
+            )
+        if self.fault == "weights what is set" and plan.instructions is not None:
+            log_weight = jnp.where(plan.instructions.ask_for(Action.SET), -1.0, draw.report.log_weight)
             return draw._replace(report=draw.report._replace(log_weight=log_weight))
         return draw
 
@@ -87,35 +92,35 @@ class Maybe(nc.OptionalCodec):
     def loss(self, params, x, d):
         return super().loss(params, x, d), jnp.where(x.present, 0.3 * (self.fault == "overcharges values"), 0.0)
 
-    def sample(self, params, noise, c, plan):
-        if self.fault == "ignores its gate" and plan.orders is not None:
-            gate, inside = plan.orders
-            plan = plan.but(orders=(gate._replace(action=0 * gate.action), inside))
-        return super().sample(params, noise, c, plan)
+    def sample(self, params, noise, context, plan):
+        if self.fault == "ignores its gate" and plan.instructions is not None:
+            gate, inside = plan.instructions
+            plan = plan.but(instructions=Nullable(gate._replace(action=0 * gate.action), inside))
+        return super().sample(params, noise, context, plan)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Several(nc.ListCodec):
     """Forces the items that are given to exist, and forgets that they might not have."""
 
-    def sample(self, params, noise, c, plan):
-        if plan.orders is not None:
-            positions, (gate, items) = plan.orders.positions, plan.orders.positions.items
-            gate = gate._replace(action=jnp.where(is_action(gate.action, Action.GIVEN), int(Action.SET), gate.action))
-            plan = plan.but(orders=plan.orders._replace(positions=positions._replace(items=(gate, items))))
-        return super().sample(params, noise, c, plan)
+    def sample(self, params, noise, context, plan):
+        if plan.instructions is not None:
+            positions, (gate, items) = plan.instructions.positions, plan.instructions.positions.items
+            gate = gate._replace(action=jnp.where(gate.ask_for(Action.GIVEN), int(Action.SET), gate.action))
+            plan = plan.but(instructions=ListInstructions(positions._replace(items=ItemInstructions(gate, items))))
+        return super().sample(params, noise, context, plan)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Leaky(nc.CausalStructCodec):
-    """Draws its first field afresh when its second has an order."""
+    """Draws its first field afresh when its second has an instruction."""
 
-    def sample(self, params, noise, c, plan):
-        draw, again = (super(Leaky, self).sample(params, keys, c, plan) for keys in (noise, noise.fold(7)))
-        if plan.orders is None:
+    def sample(self, params, noise, context, plan):
+        draw, again = (super(Leaky, self).sample(params, keys, context, plan) for keys in (noise, noise.fold(7)))
+        if plan.instructions is None:
             return draw
-        first = jnp.where(plan.orders[1].action > 0, again.value[0], draw.value[0])
-        return draw._replace(value=(first, draw.value[1]))
+        first = jnp.where(plan.instructions["second"].action > 0, again.value["first"], draw.value["first"])
+        return draw._replace(value=self.pack({**draw.value, "first": first}))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,17 +134,17 @@ class Pair(nc.Codec):
     def children(self):
         return {"": self.part}
 
-    def blank(self, rows, room=1):
+    def blank(self, rows, capacity=1):
         return [self.part.blank(rows)] * 2
 
     def init(self, rng, socket):
         return self.part.init(rng, socket)
 
-    def encode(self, params, x):
-        return jnp.hstack([self.part.encode(params, one)[0] for one in x]), None
+    def embed(self, params, x, previous):
+        return jnp.hstack([self.part.embed(params, one, None)[0] for one in x]), None
 
-    def decode(self, params, c, h):
-        return self.part.decode(params, c, h)
+    def predict(self, params, context, h):
+        return self.part.predict(params, context, h)
 
     def loss(self, params, x, d):
         return [self.part.loss(params, one, d) for one in x]
@@ -147,10 +152,10 @@ class Pair(nc.Codec):
     def _plan(self, plan, number):
         return plan.but(factual=plan.factual and plan.factual._replace(value=plan.factual.value[number]))
 
-    def sample(self, params, noise, c, plan):
-        first, second = (self.part.sample(params, noise.fold(n), c, self._plan(plan, n)) for n in range(2))
+    def sample(self, params, noise, context, plan):
+        first, second = (self.part.sample(params, noise.fold(n), context, self._plan(plan, n)) for n in range(2))
         values = [first.value, second.value]
-        return Draw(values, None, self.encode(params, values)[0], first.report.merge(second.report))
+        return Draw(values, None, self.embed(params, values, None)[0], first.report.merge(second.report))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,6 +175,13 @@ class Honest(Scaled):
     @property
     def signature(self):
         return "scaled", self.most, self.factor, self.link
+
+
+class Deaf(Chain):
+    """Hands its children no instructions."""
+
+    def sample(self, params, noise, context, plan):
+        return super().sample(params, noise, context, plan.but(instructions=None))
 
 
 def in_struct(codec):
@@ -204,6 +216,8 @@ BROKEN = [
     (Normal(fault="clips to a range"), "conditions", "BETWEEN.*differ from the free draws"),
     (Normal(fault="ignores a range"), "conditions", "BETWEEN.*break the condition"),
     (Several(Normal()), "conditions", "GIVEN at 0.exists.*differ from the free draws"),
+    (Deaf(Normal(), Normal()), GIVEN, "does not come back"),
+    (Chain(Normal(), WrapperCodec(Normal(fault="shifts backwards"))), "shifts", "shifting second does not add"),
 ]
 
 

@@ -7,17 +7,19 @@ import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from own_codec import PoissonCodec
+from small_composites import Chain, Choice
 
 import nestcodec as nc
 from nestcodec import codecs, testing
-from nestcodec.codecs.scale import Scale
+from nestcodec.codecs.numerical import Marginal
 from nestcodec.codecs.values import Number
 
-SKEWED = Scale(
+SKEWED = Marginal(
     np.array([-0.5, 2.5, 9.5, 40.5]), np.array([-2.0, -0.3, 1.0, 2.4]), 0, 60, np.array([0, 7.0]), np.array([0.3, 0.1])
 )
-BOUNDED = Scale(np.array([0.1, 0.5, 0.8]), np.array([-1.5, 0.0, 1.5]), 0.0, 1.0, np.array([0.25]), np.array([0.05]))
-STEPS = Scale(np.array([-0.5, 1.5, 6.5]), np.array([-2.0, 0.0, 2.0]), low=0)
+BOUNDED = Marginal(np.array([0.1, 0.5, 0.8]), np.array([-1.5, 0.0, 1.5]), 0.0, 1.0, np.array([0.25]), np.array([0.05]))
+STEPS = Marginal(np.array([-0.5, 1.5, 6.5]), np.array([-2.0, 0.0, 2.0]), low=0)
+ITEM_SITES = ("exists", "item.first.present", "item.first.value", "item.second")
 HALVING = 0.5 ** np.arange(1, 9)
 
 
@@ -26,7 +28,7 @@ def coin():
 
 
 def count(**settings):
-    return nc.NumericalCodec(scale=SKEWED, whole=True, **settings)
+    return nc.NumericalCodec(marginal=SKEWED, whole=True, **settings)
 
 
 class SmallCount(PoissonCodec):
@@ -49,7 +51,7 @@ CODECS = {
     "ordered": nc.CategoricalCodec(ordered=True, shares=np.array([0.1, 0.2, 0.3, 0.4]), draws_rare=True),
     "stand-ins": nc.CategoricalCodec(shares=np.array([0.4, 0.5, 0.1]), draws_rare=True, stand_ins=3),
     "continuous": nc.NumericalCodec(),
-    "bounded": nc.NumericalCodec(scale=BOUNDED),
+    "bounded": nc.NumericalCodec(marginal=BOUNDED),
     "whole": count(),
     "constant": codecs.ConstantCodec(),
     "own": PoissonCodec(),
@@ -57,12 +59,15 @@ CODECS = {
     "text": nc.EitherCodec(
         nc.CategoricalCodec(shares=np.array([0.5, 0.5]), draws_rare=True), nc.ListCodec(coin(), cap=3)
     ),
-    "sorted list": nc.ListCodec(nc.OptionalCodec(count(steps=STEPS, steps_from="previous", echo_share=0.1), 0.8)),
-    "struct": nc.StructCodec({"a": count(), "b": count(side=1, echo_share=0.2), "c": coin()}, links={"b": "a"}),
+    "sorted list": nc.ListCodec(nc.OptionalCodec(count(steps=STEPS, steps_from="previous", repeat_share=0.1), 0.8)),
+    "struct": nc.StructCodec({"a": count(), "b": count(parent=("a",), side=1, repeat_share=0.2), "c": coin()}),
     "causal": nc.CausalStructCodec(
         {"a": coin(), "b": coin(), "c": coin()}, [("c", "a"), ("a", "b")], decoder="attention"
     ),
     "pooled": nc.StructCodec({str(number): coin() for number in range(9)}, decoder="pooled"),
+    "wrapper": codecs.WrapperCodec(nc.OptionalCodec(codecs.WrapperCodec(coin()))),
+    "own composite": nc.ListCodec(Chain(nc.OptionalCodec(coin()), SmallCount()), survival=HALVING),
+    "own choice": Choice(coin(), codecs.WrapperCodec(coin()), SmallCount()),
     "nested causal": nested_causal_structs(),
 }
 
@@ -86,6 +91,18 @@ def test_a_large_codec_is_the_same_compiled_and_eager(name):
 def test_no_public_codec_is_missing_from_the_suite():
     public = {getattr(module, name) for module in (nc, codecs) for name in module.__all__ if name.endswith("Codec")}
     assert public - {nc.Codec, nc.LeafCodec} <= {type(codec) for codec in CODECS.values()}
+
+
+@pytest.mark.parametrize(
+    ("name", "sites"),
+    [
+        ("wrapper", ["present", "value"]),
+        ("own choice", ["which", "first", "second"]),
+        ("own composite", [f"{n}.{site}" for n in (0, 1) for site in ITEM_SITES]),
+    ],
+)
+def test_the_laws_of_do_and_given_reach_inside_a_users_codec(name, sites):
+    assert [site.name for _, site in testing.Specimen(CODECS[name], seed=0, rows=1024).targets] == sites
 
 
 WRAPPERS = {

@@ -23,12 +23,12 @@ def test_a_node_ignores_all_but_its_parents(decoder):
     names = list("dcbae")
     codec = nc.CausalStructCodec({name: nc.NumericalCodec() for name in names}, CHAIN, decoder=decoder, layers=3)
     specimen = Specimen(codec, seed=0, rows=1)
-    [group] = codec.groups
+    [group] = codec.execution.groups
 
     def losses(values):
-        x = (Number(values[None], jnp.zeros((1, 5))),)
-        d = codec.decode(specimen.params, specimen.c, codec.encode(specimen.params, x)[1])
-        return codec.loss(specimen.params, x, d)[0].nats[0]
+        x = codec.execution.grouping.split([Number(values[None], jnp.zeros((1, 5)))])
+        d, _ = specimen.distribution(specimen.params, specimen.c, x)
+        return codec.loss(specimen.params, x, d).stacks()[0].nats[0]
 
     jacobian = np.asarray(jit(jax.jacrev(losses))(jnp.linspace(-1, 1, 5)))
     found = {(group.names[column], group.names[row]) for row, column in np.argwhere(jacobian != 0) if row != column}
@@ -84,5 +84,5 @@ def test_a_list_is_stopped_at_its_cap_in_the_sampler_and_the_loss():
     assert (specimen.draw.value.lengths == 3).all()
     assert specimen.draw.report.capped.all()
     x = specimen.draw.value
-    length, _ = jit(lambda p: codec.loss(p, x, codec.decode(p, specimen.c, codec.encode(p, x)[1])))(specimen.params)
+    length, _ = jit(lambda p: codec.loss(p, x, specimen.distribution(p, specimen.c, x)[0]))(specimen.params)
     assert total_loss(length).max() < 1e-3

@@ -8,7 +8,8 @@ from nestcodec.nn.compiling import jit
 from nestcodec.nn.types import Array, Tree
 from nestcodec.runtime.batches import record_sizes
 from nestcodec.testing.obedience import given_values_weigh_their_probability
-from nestcodec.testing.sites import as_numbers, is_leaf, rows_of, takes_orders
+from nestcodec.testing.outlines import LEAF
+from nestcodec.testing.sites import as_numbers, rows_of
 from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Specimen, require
 
 
@@ -69,9 +70,9 @@ def probabilities_sum_to_one(specimen: Specimen) -> None:
     """Values that repeat must be as frequent as their probabilities say, and densities must integrate to the rest."""
     codec, x = specimen.codec, specimen.draw.value
     losses = specimen.losses(x)
-    if is_leaf(codec):
+    if specimen.outline is LEAF:
         _require_normalised(as_numbers(x), -losses, "the codec")
-    elif takes_orders(codec):
+    elif specimen.outline:
         _require_normalised_sites(specimen)
     else:  # Nothing is known of its values, so they are told apart by their losses and embeddings.
         fingerprints = np.column_stack([losses, specimen.draw.embedding]).astype(np.float32)

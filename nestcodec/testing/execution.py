@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs import Codec, LeafCodec
+from nestcodec.codecs import Codec
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import count_rows, is_ragged
 from nestcodec.common.arrays import spans
 from nestcodec.nn.compiling import jit
 from nestcodec.nn.types import Tree
 from nestcodec.runtime.batches import gather, record_sizes
-from nestcodec.testing.sites import make_orders, rows_of, takes_orders
+from nestcodec.testing.outlines import LEAF
+from nestcodec.testing.sites import rows_of
 from nestcodec.testing.specimen import CLOSE, Specimen, require, require_same_rows
 
 
@@ -78,13 +79,13 @@ def _program(codec: Codec) -> str:
     """Give the text of all that the codec computes, which has its constants but not its parameters."""
     specimen = Specimen(codec, seed=0, rows=8)
 
-    def everything(params: Tree, noise: Tree, c: Tree, active: Tree, x: Tree, orders: Tree) -> Tree:
-        draw = specimen.eager_sample(params, noise, c, active, orders)
+    def everything(params: Tree, noise: Tree, c: Tree, active: Tree, x: Tree, instructions: Tree) -> Tree:
+        draw = specimen.eager_sample(params, noise, c, active, instructions)
         return draw, specimen.eager_carry(params, x, c, c, active), specimen.eager_score(params, c, x)
 
     x = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), codec.shapes(specimen.rows))
-    orders = make_orders(codec, x, np.full(specimen.rows, Action.FREE), ()) if takes_orders(codec) else None
-    inputs = specimen.params, specimen.noise, specimen.c, specimen.everyone, x, orders
+    instructions = specimen.instructions(x, np.full(specimen.rows, Action.FREE))
+    inputs = specimen.params, specimen.noise, specimen.c, specimen.everyone, x, instructions
     return jax.jit(everything, keep_unused=True).lower(*inputs).as_text()
 
 
@@ -124,7 +125,7 @@ def compiled_equals_eager(specimen: Specimen) -> None:
     params, c = jax.tree.map(jnp.asarray, (specimen.params, specimen.c[: count_rows(x)]))
     losses = specimen.eager_score(params, c, jax.tree.map(jnp.asarray, x))[0]
     chex.assert_trees_all_close(np.asarray(losses)[: len(rows)], specimen.losses(specimen.draw.value)[rows], **CLOSE)
-    if isinstance(specimen.codec, LeafCodec):
+    if specimen.outline is LEAF:
         noise = jax.tree.map(lambda keys: jnp.asarray(keys[: len(c)]), specimen.noise)
         draw = specimen.eager_sample(params, noise, c, jnp.ones(len(c), bool))
         chex.assert_trees_all_close(draw.embedding, specimen.draw.embedding[: len(c)], **CLOSE)

@@ -1,4 +1,4 @@
-"""Laws of `do` and `given`: what a sampler makes of orders. Axes: B rows, S sites."""
+"""Laws of `do` and `given`: what a sampler makes of instructions. Axes: B rows, S sites."""
 
 from collections.abc import Iterator
 
@@ -8,32 +8,32 @@ import numpy as np
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Number, is_scalar
 from nestcodec.nn.types import Tree
-from nestcodec.testing.sites import Command, Site, as_numbers, rows_of, takes_orders
+from nestcodec.testing.sites import Command, Site, as_numbers, rows_of
 from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Outcome, Specimen, require, require_same_rows
 
 _LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 def _whole_values(specimen: Specimen, action: Action) -> tuple[np.ndarray, np.ndarray]:
-    """Order the sample's own values in some rows, under noise that would draw others. Give the rows and log-weights."""
-    ordered = np.arange(specimen.rows) % 4 > 0
+    """Ask for the sample's values in some rows, under noise that would draw others. Give the rows and log-weights."""
+    instructed = np.arange(specimen.rows) % 4 > 0
     free = specimen.obey(noise=specimen.other_noise)
-    outcome = specimen.obey(whole=np.where(ordered, action, Action.FREE), noise=specimen.other_noise)
-    drawn = ordered[: min(free.rows, outcome.rows)]
+    outcome = specimen.obey(whole=np.where(instructed, action, Action.FREE), noise=specimen.other_noise)
+    drawn = instructed[: min(free.rows, outcome.rows)]
     chosen, spared = np.flatnonzero(drawn), np.flatnonzero(~drawn)
     for ours, sampled, others in (
         (outcome.numbers, specimen.free.numbers, free.numbers),
         (outcome.embedding, specimen.draw.embedding, free.embedding),
     ):
-        require_same_rows(ours[chosen], sampled[chosen], "a whole value that is ordered does not come back")
-        require_same_rows(ours[spared], others[spared], "an order changes rows that it leaves free")
+        require_same_rows(ours[chosen], sampled[chosen], "a whole value that is asked for does not come back")
+        require_same_rows(ours[spared], others[spared], "an instruction changes rows that it leaves free")
     require(not outcome.log_weight[spared].any(), "rows that are left free get a weight")
     return chosen, outcome.log_weight[chosen]
 
 
 def given_values_weigh_their_probability(specimen: Specimen) -> None:
     """A whole value that is given comes back, with minus its loss as its log-weight."""
-    if takes_orders(specimen.codec):
+    if specimen.outline:
         rows, log_weights = _whole_values(specimen, Action.GIVEN)
         agree = np.allclose(log_weights, -specimen.losses(specimen.draw.value)[rows], **CLOSE)
         require(agree, "the log-weight of a given value is not minus its loss")
@@ -41,7 +41,7 @@ def given_values_weigh_their_probability(specimen: Specimen) -> None:
 
 def _require_intervention(specimen: Specimen, site: Site, outcome: Outcome, what: str) -> None:
     require(not outcome.log_weight.any(), f"{what} weights the rows")
-    spared = [other.path != site.path and site.path not in other.causes for other in outcome.sites]
+    spared = [other.path != site.path and not other.descends_from(site) for other in outcome.sites]
     fault = f"{what} changes draws that do not descend from it"
     require_same_rows(outcome.numbers[:, spared], specimen.free.numbers[:, spared], fault)
     embedding = np.asarray(specimen.score(specimen.params, specimen.c, outcome.value)[1])
@@ -50,7 +50,7 @@ def _require_intervention(specimen: Specimen, site: Site, outcome: Outcome, what
 
 def set_values_move_only_their_descendants(specimen: Specimen) -> None:
     """A value that is set comes back with no weight. What follows is drawn as it is after a value that is given."""
-    if takes_orders(specimen.codec):
+    if specimen.outline:
         _, log_weights = _whole_values(specimen, Action.SET)
         require(not log_weights.any(), "setting a whole value weights the rows")
     for number, site in specimen.targets:
@@ -116,6 +116,8 @@ def conditions_match_filtered_draws(specimen: Specimen) -> None:
         for condition in _conditions(site):
             outcome = specimen.obey(*site.way, condition, noise=specimen.other_noise)
             weights, what = np.exp(outcome.log_weight), f"under {condition.action.name} at {site.name}, weighted draws"
+            if not site.assured:
+                weights *= outcome.sites[number].reached[: outcome.rows]
             require(_meets(outcome.numbers[weights > 0, number], condition).all(), f"{what} break the condition")
             weighted = weights[:, None] * _features(outcome.numbers, free.sites)
             filtered = (_meets(site.numbers, condition)[:, None] & features).mean(axis=0)
