@@ -18,9 +18,10 @@ from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files.atomic import PathLike
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.causality import user_graph
+from nestcodec.queries.core import Core
 from nestcodec.queries.effects import Effect
-from nestcodec.runtime.compiled import Network
-from nestcodec.schemas.nested import StructAdapter
+from nestcodec.runtime.compiled import CompiledCodec
+from nestcodec.schemas.bindings import Binding
 from nestcodec.storage import Contents, read_model, write_model
 from nestcodec.subjects.answers import PanelAnswers
 from nestcodec.subjects.panel import Panel
@@ -37,6 +38,7 @@ class Model:
 
     Attributes:
         schema: the Arrow schema that it was fitted on, which every sample has.
+        binding: the host's side of the fitted tree, which converts to and from Arrow.
         panel: if it was fitted with `subject=`, how rows make records. Paths then use the table's flat names;
             `rows[2].dose` is a column in a subject's third row, and `length(rows)` counts them.
         history: how training went.
@@ -44,7 +46,7 @@ class Model:
     """
 
     schema: pa.Schema
-    adapter: StructAdapter
+    binding: Binding
     params: Params
     history: History
     findings: Sequence[Finding]
@@ -53,12 +55,12 @@ class Model:
     @property
     def codec(self) -> Codec:
         """The fitted tree. Printing it shows what was inferred."""
-        return self.adapter.codec
+        return self.binding.codec
 
     @property
     def graph(self) -> nx.DiGraph | None:
         """The causal graph, over dotted paths."""
-        return user_graph(self.adapter)
+        return user_graph(self.binding)
 
     @property
     def record_schema(self) -> pa.Schema:
@@ -66,8 +68,13 @@ class Model:
         return self.schema if self.panel is None else self.panel.nested_schema(self.schema)
 
     @cached_property
+    def core(self) -> Core:
+        """What the queries are made of: `prior`, `abduct`, `generate` and `conditionals`."""
+        return Core(self.record_schema, self.binding, CompiledCodec(self.codec, self.params))
+
+    @cached_property
     def _answers(self) -> Answers | PanelAnswers:
-        answers = Answers(self.record_schema, self.adapter, Network(self.codec, self.params))
+        answers = Answers(self.core)
         return answers if self.panel is None else PanelAnswers(self.schema, self.panel, answers, self.history.records)
 
     def sample(
@@ -169,7 +176,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write one file, which replaces any earlier one only when it is complete."""
-        write_model(Contents(self.schema, self.adapter, self.params, self.history, self.findings, self.panel), path)
+        write_model(Contents(self.schema, self.binding, self.params, self.history, self.findings, self.panel), path)
 
     def describe(self, findings: int = 5) -> str:
         """Give the training summary, the tree, and the strongest of the graph check's findings."""

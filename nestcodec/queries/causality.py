@@ -1,162 +1,217 @@
 """What the graph says about a query: whether it is allowed, what it can change, and whether it needs weights."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import networkx as nx
-import pyarrow as pa
 
 from nestcodec.codecs.plan import Action
-from nestcodec.codecs_causal import CausalGraph, CausalStructCodec
-from nestcodec.common.names import Path, dotted, is_inside
-from nestcodec.errors import NestcodecError, warn
-from nestcodec.queries.wishes import Demand
-from nestcodec.schemas.adapter import Adapter
-from nestcodec.schemas.build import causal_structs
-from nestcodec.schemas.leaves import NumberAdapter
-from nestcodec.schemas.nested import WEIGHTED, ListAdapter, StructAdapter, bare
+from nestcodec.codecs_causal.struct import causal_structs
+from nestcodec.common.names import Path, dotted, field_error, is_inside
+from nestcodec.errors import warn
+from nestcodec.schemas.bindings.base import Binding, Structure
+from nestcodec.schemas.bindings.instructions import WEIGHTED, Instruction
+from nestcodec.schemas.bindings.parts import route
 from nestcodec.schemas.paths import Span, Steps, names
 
 
-def check_interventions(root: StructAdapter, do: Sequence[Demand]) -> None:
+def _by_part(structure: Structure, instructions: Sequence[Instruction]) -> dict[str, list[Instruction]]:
+    """Hand each instruction to the parts that it reaches."""
+    parts: dict[str, list[Instruction]] = {name: [] for name in structure.steps}
+    for instruction in instructions:
+        for name, steps in route(structure, instruction.steps).items():
+            parts[name].append(instruction._replace(steps=steps))
+    return parts
+
+
+def _in_items(instructions: Sequence[Instruction], *spans: Span) -> list[Instruction]:
+    """Hand instructions to a list's item: all of them, or those for the whole list or one of `spans`."""
+    reaching = (one for one in instructions if not (spans and one.steps) or one.steps[0] in spans)
+    return [instruction._replace(steps=instruction.steps[1:]) for instruction in reaching]
+
+
+class _Turn(NamedTuple):
+    """A part that a path enters, with all the interventions on each of its siblings and on itself."""
+
+    owner: Binding
+    structure: Structure
+    name: str
+    do: dict[str, list[Instruction]]
+
+    def is_set(self, name: str) -> bool:
+        return _is_set(self.owner.parts[name], self.do[name])
+
+
+def _is_set(binding: Binding, do: Sequence[Instruction]) -> bool:
+    content = binding.content
+    if any(not names(instruction.steps) for instruction in do):
+        return True
+    if content.item is not None:
+        return _is_set(content.item, _in_items(do))
+    parts = {} if content.structure is None else _by_part(content.structure, do)
+    return bool(parts) and all(_is_set(content.parts[name], own) for name, own in parts.items())
+
+
+def _trails(binding: Binding, steps: Steps, do: Sequence[Instruction]) -> Iterator[list[_Turn]]:
+    """Give each way by which a path goes down the tree."""
+    content = binding.content
+    if steps and content.item is not None:
+        yield from _trails(content.item, steps[1:], _in_items(do))
+    elif steps and (structure := content.structure) is not None:
+        parts = _by_part(structure, do)
+        for name, rest in route(structure, steps).items():
+            turn = _Turn(content, structure, name, parts)
+            yield from ([turn, *trail] for trail in _trails(content.parts[name], rest, parts[name]))
+    else:
+        yield []
+
+
+def _refuse_part_of_block(path: Path, trail: Sequence[_Turn]) -> None:
+    """The innermost causal struct on the way decides. Without one, the field's siblings are a block."""
+    turn = next((turn for turn in reversed(trail) if turn.structure.is_causal), trail[-1])
+    if not turn.structure.is_causal:
+        block = list(turn.owner.parts)
+    elif not turn.is_set(turn.name):
+        block = [turn.name]
+    else:
+        block = [name for block in turn.structure.blocks if turn.name in block for name in block]
+    if not all(map(turn.is_set, block)):
+        listed = ", ".join(dotted(turn.owner.parts[name].path) for name in block[:8]) + ", ..." * (len(block) > 8)
+        raise field_error(
+            path,
+            f"it is part of a block that has no causal order ({listed}). Give it edges of its own in the graph, or set "
+            "the whole block.",
+        )
+
+
+def check_interventions(root: Binding, do: Sequence[Instruction]) -> None:
     """Refuse a `do` on a field whose place in the causal order the graph does not give."""
-    structs = {adapter.path: adapter for adapter in root.walk() if isinstance(adapter, StructAdapter)}
-    causal, targets = causal_structs(root.codec), {names(demand.steps) for demand in do}
-
-    def is_set(path: Path) -> bool:
-        if any(is_inside(path, target) for target in targets):
-            return True
-        return path in structs and all(is_set((*path, name)) for name in structs[path].fields)
-
-    if targets and causal:
-        _warn_of_backward_lists(root)
-    for path in sorted(targets):
-        if not causal:
-            raise NestcodecError(
-                f"Field {dotted(path)!r}: `do` needs a causal graph, and this model has none. Fit it with a graph "
-                "(--graph on the command line), or use `given` to condition."
-            )
-        depth = max((depth for depth in range(len(path)) if path[:depth] in causal), default=None)
-        if depth is not None and not is_set(path[: depth + 1]):
-            block = [path[: depth + 1]]
-        elif depth is None:
-            block = [(*path[:-1], name) for name in structs[path[:-1]].fields]
-        else:
-            graph = causal[path[:depth]].whole_graph
-            block = [(*path[:depth], name) for block in graph.all_blocks if path[depth] in block for name in block]
-        if not all(map(is_set, block)):
-            raise NestcodecError(
-                f"Field {dotted(path)!r}: it is part of a block that has no causal order "
-                f"({', '.join(map(dotted, block[:8]))}{', ...' * (len(block) > 8)}). Give it edges of its own in the "
-                "graph, or set the whole block."
-            )
+    if not do:
+        return
+    if not causal_structs(root.codec):
+        raise field_error(
+            min(names(instruction.steps) for instruction in do),
+            "`do` needs a causal graph, and this model has none. Fit it with a graph (--graph on the command line), or "
+            "use `given` to condition.",
+        )
+    _warn_of_backward_lists(root)
+    for instruction in sorted(do, key=lambda instruction: names(instruction.steps)):
+        for trail in filter(None, _trails(root, instruction.steps, do)):
+            _refuse_part_of_block(names(instruction.steps), trail)
 
 
-def _warn_of_backward_lists(root: StructAdapter) -> None:
-    for lists in (adapter for adapter in root.walk() if isinstance(adapter, ListAdapter)):
-        item = bare(lists.item)
-        numbers = [leaf for leaf in map(bare, item.parts or [item]) if isinstance(leaf, NumberAdapter)]
-        times = [leaf for leaf in numbers if pa.types.is_date(leaf.type) or pa.types.is_timestamp(leaf.type)]
-        if times and all(leaf.falls for leaf in times):
+def _warn_of_backward_lists(root: Binding) -> None:
+    for item in (binding.item.content for binding in root.walk() if binding.item is not None):
+        fields = [part.content for part in item.parts.values()] or [item]
+        times = [field for field in fields if field.runs_backwards is not None]
+        if times and all(field.runs_backwards for field in times):
             warn(
                 f"Field {dotted(times[0].path)!r} runs backwards in some training lists, but `do` takes earlier items "
                 "to cause later ones. Sort each list by time and fit again."
             )
 
 
-def _edges(struct: StructAdapter) -> list[tuple[Path, Path]]:
-    """Give the user's own edges, and one between whole fields for each parent that no such edge accounts for."""
-    codec = struct.codec
-    graph = codec.graph if isinstance(codec, CausalStructCodec) else CausalGraph()
-    explicit, blocked = list(graph.edges), {name for block in graph.blocks for name in block}
-    lifted = {(cause[0], effect[0]) for cause, effect in explicit if not {cause[0], effect[0]} & blocked}
-    pairs = ((parent, name) for name, parents in codec.parents.items() if name not in codec.sinks for parent in parents)
-    return explicit + [((parent,), (name,)) for parent, name in pairs if (parent, name) not in lifted]
+def _edges(structure: Structure) -> list[tuple[Path, Path]]:
+    """Give the user's own edges, and one between whole parts for each parent that no such edge accounts for."""
+    blocked = {name for block in structure.blocks for name in block}
+    lifted = {(cause[0], effect[0]) for cause, effect in structure.edges if not {cause[0], effect[0]} & blocked}
+    placed = {name: parents for name, parents in structure.parents.items() if name not in structure.sinks}
+    pairs = ((parent, name) for name, parents in placed.items() for parent in parents)
+    return [*structure.edges, *(((parent,), (name,)) for parent, name in pairs if (parent, name) not in lifted)]
 
 
-def protections(root: StructAdapter, do: Sequence[Demand]) -> list[Demand]:
+def protections(root: Binding, do: Sequence[Instruction]) -> list[Instruction]:
     """Give a KEEP for everything that does not descend from the intervention in the user's own graph.
 
     The model's lifted edges reach further: with `age -> visits.dose`, c carries the age to every field of a visit.
     """
-    kept: list[Demand] = []
-    _spread(root, [demand.steps for demand in do], (), kept)
+    kept: list[Instruction] = []
+    _spread(root, [instruction.steps for instruction in do], (), kept)
     return kept
 
 
-def _spread(adapter: Adapter, seeds: Sequence[Steps], at: Steps, kept: list[Demand]) -> list[Path]:
-    """Give the paths under `adapter` that descend from `seeds`, and add the others to `kept`."""
-    adapter, before = bare(adapter), len(kept)
+def _spread(binding: Binding, seeds: Sequence[Steps], at: Steps, kept: list[Instruction]) -> list[Path]:
+    """Give the paths under `binding` that descend from `seeds`, and add the others to `kept`."""
+    content, before = binding.content, len(kept)
     if not seeds:
-        kept.append(Demand(at, Action.KEEP, None))
+        kept.append(Instruction(at, Action.KEEP))
         return []
-    if isinstance(adapter, ListAdapter):
+    if content.item is not None:
         # Items after the first one touched descend from it, whatever the graph says within an item.
         starts = [(seed[0].start, seed[1:]) if seed and isinstance(seed[0], Span) else (0, seed) for seed in seeds]
         first = min(start for start, _ in starts)
-        inner = [rest for start, rest in starts if start == first]
-        at = (*at, Span(0, first + 1))
-        _spread(adapter.item, inner, at, kept)
-        affected: list[Path] = [()]
-    elif isinstance(adapter, StructAdapter):
-        affected, causes = [], defaultdict(list)
-        for cause, effect in _edges(adapter):
-            causes[effect[0]].append((cause, effect[1:]))
-        for name in adapter.codec.parents:
-            inner = [seed[1:] for seed in seeds if seed[:1] == (name,) or not (seed or name in adapter.codec.sinks)]
-            inner += {e for c, e in causes[name] if any(is_inside(c, path) or is_inside(path, c) for path in affected)}
-            affected += [(name, *path) for path in _spread(adapter.fields[name], inner, (*at, name), kept)]
+        containers, affected = [(*at, Span(0, first + 1)), at], [Path()]
+        _spread(content.item, [rest for start, rest in starts if start == first], containers[0], kept)
+    elif content.structure is not None:
+        containers, affected = [at], _spread_over_parts(content, content.structure, seeds, at, kept)
     else:
         return [()]
     if len(kept) > before and () not in seeds:  # what is kept needs its container to stay as it was, too
-        kept.append(Demand(at, Action.KEEP, None, choices=0))
-        if isinstance(adapter, ListAdapter):
-            kept.append(Demand(at[:-1], Action.KEEP, None, choices=0))
+        kept += [Instruction(steps, Action.KEEP, choices=0) for steps in containers]
     return affected
 
 
-def is_exact(adapter: Adapter, demands: Sequence[Demand]) -> bool:
+def _spread_over_parts(
+    owner: Binding, structure: Structure, seeds: Sequence[Steps], at: Steps, kept: list[Instruction]
+) -> list[Path]:
+    reached, causes = defaultdict(list), defaultdict(list)
+    for seed in seeds:
+        for name, rest in route(structure, seed).items():
+            reached[name] += [rest] if seed or name not in structure.sinks else []
+    for cause, effect in _edges(structure):
+        causes[effect[0]].append((cause, effect[1:]))
+    affected: list[Path] = []
+
+    def is_affected(cause: Path) -> bool:
+        return any(is_inside(cause, path) or is_inside(path, cause) for path in affected)
+
+    for name in structure.parents:
+        inner = [*reached[name], *{effect for cause, effect in causes[name] if is_affected(cause)}]
+        affected += [(name, *path) for path in _spread(owner.parts[name], inner, (*at, structure.steps[name]), kept)]
+    return [path[1:] if isinstance(structure.steps[path[0]], Span) else path for path in affected]
+
+
+def is_exact(binding: Binding, instructions: Sequence[Instruction]) -> bool:
     """Whether every draw has the same weight, because all the parents of what is given are given or set."""
-    adapter, weighted = bare(adapter), [demand for demand in demands if demand.action in WEIGHTED]
-    if any(demand.choices > 1 and demand.options.null_count and demand.action == Action.GIVEN for demand in weighted):
+    content, weighted = binding.content, [one for one in instructions if one.action in WEIGHTED]
+    if any(one.choices > 1 and one.options.null_count and one.action == Action.GIVEN for one in weighted):
         return False
-    if not any(demand.steps for demand in weighted):
-        return True
-    if isinstance(adapter, ListAdapter):
-        inner = _under(Span(0, 1), demands) + _under(Span(), demands)
-        return all(demand.steps[:1] == (Span(0, 1),) for demand in weighted) and is_exact(adapter.item, inner)
-    struct = cast(StructAdapter, adapter)
-    fields, parents = struct.fields, struct.codec.parents
+    if not any(instruction.steps for instruction in weighted):
+        # A range of a value that is drawn in several steps is likelier after some first steps than after others.
+        return content.leaf is not None or all(instruction.action == Action.GIVEN for instruction in weighted)
+    if content.item is not None:
+        are_first = all(instruction.steps[:1] == (Span(0, 1),) for instruction in weighted)
+        return are_first and is_exact(content.item, _in_items(instructions, Span(0, 1), Span()))
+    if (structure := content.structure) is None:
+        return False
+    parts = _by_part(structure, instructions)
     return all(
-        is_exact(fields[name], _under(name, demands))
-        and all(_is_fixed(fields[p], _under(p, demands)) for p in parents[name])
-        for name in {str(demand.steps[0]) for demand in weighted if demand.steps}
+        is_exact(content.parts[name], parts[name])
+        and all(_is_fixed(content.parts[parent], parts[parent]) for parent in structure.parents[name])
+        for name in {name for one in weighted if one.steps for name in route(structure, one.steps)}
     )
 
 
-def _under(name: object, demands: Sequence[Demand]) -> list[Demand]:
-    return [demand._replace(steps=demand.steps[1:]) for demand in demands if demand.steps[:1] in ((name,), ())]
-
-
-def _is_fixed(adapter: Adapter, demands: Sequence[Demand]) -> bool:
-    if any(not d.steps and d.action in (Action.SET, Action.GIVEN) and d.choices == 1 for d in demands):
+def _is_fixed(binding: Binding, instructions: Sequence[Instruction]) -> bool:
+    if any(instruction.has_value and instruction.choices == 1 for instruction in instructions):
         return True
-    return isinstance(adapter, StructAdapter) and all(
-        _is_fixed(a, _under(n, demands)) for n, a in adapter.fields.items()
-    )
+    parts = {} if binding.structure is None else _by_part(binding.structure, instructions)
+    return bool(parts) and all(_is_fixed(binding.parts[name], own) for name, own in parts.items())
 
 
-def needless(root: StructAdapter, demands: Sequence[Demand], *wanted: Steps) -> frozenset[str]:
-    """Name the lists, structs and texts that are causes of nothing demanded or `wanted`, and so need not be drawn."""
-    targets = [*wanted, *(demand.steps for demand in demands if demand.action != Action.KEEP)]
-    needed = {name for steps in targets for name in steps[:1] or root.fields}
-    for name, parents in reversed(list(root.codec.parents.items())):
+def needless(root: Binding, instructions: Sequence[Instruction], *wanted: Steps) -> frozenset[str]:
+    """Name the fields that are worth skipping, and are causes of nothing instructed or `wanted`."""
+    if (structure := root.structure) is None:
+        return frozenset()
+    targets = [*wanted, *(instruction.steps for instruction in instructions if instruction.action != Action.KEEP)]
+    needed = {name for steps in targets for name in route(structure, steps)}
+    for name, parents in reversed(list(structure.parents.items())):
         needed.update(parents if name in needed else ())
-    return frozenset(name for g in root.codec.groups if g.ragged or not g.stacked for name in g.names) - needed
+    return root.skippable - needed
 
 
-def user_graph(root: StructAdapter) -> nx.DiGraph | None:
+def user_graph(root: Binding) -> nx.DiGraph | None:
     """Give the graph as the user wrote it, with the edges that `others` and blocks imply between them and the rest."""
     graph = nx.DiGraph()
     for path, struct in causal_structs(root.codec).items():

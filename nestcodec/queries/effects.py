@@ -14,7 +14,7 @@ from nestcodec.common.arrays import is_quantity, valid_rows
 from nestcodec.common.names import Path, dotted, field_error
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.expressions import FUNCTIONS, CategoryCheck, Expression, Reach, call, field
-from nestcodec.queries.wishes import as_values
+from nestcodec.queries.instructions import as_values
 from nestcodec.schemas.grid import raw
 from nestcodec.schemas.paths import Route, Target, locate
 
@@ -140,7 +140,7 @@ def compare(outcome: Outcome, arms: Iterable[Iterable[tuple[pa.Array, Report]]],
     """Compare two arms row by row. With `draws`, each run of that many rows is one of the user's records."""
     results, influences = [], []
     for arm in arms:
-        parts = [np.vstack([outcome.measure(records), report.support]) for records, report in arm]
+        parts = [np.vstack([outcome.measure(records), report.set_typicality]) for records, report in arm]
         total, found, possible, support = np.concatenate(parts, axis=1)
         if not found.sum():
             raise outcome.error("it is never defined in one arm. Choose another outcome.")

@@ -14,9 +14,9 @@ from nestcodec.codecs.plan import Action
 from nestcodec.common.arrays import is_list, list_parts, make_lists, make_struct, valid_rows
 from nestcodec.common.names import Path
 from nestcodec.queries.conditioning import choose_draws
-from nestcodec.queries.drawing import Drawer
-from nestcodec.queries.wishes import Demand
-from nestcodec.schemas.adapter import Rendering
+from nestcodec.queries.sampler import Sampler
+from nestcodec.schemas.bindings.instructions import Instruction
+from nestcodec.schemas.bindings.rendering import Rendering
 
 MOST_TRIES = 4096
 _JOINT_TRIES = 1024
@@ -60,16 +60,16 @@ def _reopened(
 @dataclass
 class Imputer:
     paths: Sequence[Path]
-    drawer: Callable[..., Drawer]  # from a seed, demands and the fields to fill
+    sampler: Callable[..., Sampler]  # from a seed, instructions and the fields to fill
     rendering: Rendering
     rng: np.random.Generator
     doubtful: int = 0  # records whose values are only the best that were found
 
     def _fill(self, records: pa.Array, tries: int) -> tuple[pa.Array, np.ndarray]:
-        demand = Demand((), Action.GIVEN, records, per_record=True)
-        drawer = self.drawer(int(self.rng.integers(2**63)), [demand], filling=self.paths)
-        winners = choose_draws(drawer, np.arange(len(records)), tries, budget=np.inf)
-        return pa.concat_arrays([new for new, _ in drawer.records([winners.job], self.rendering)]), winners.settled
+        instruction = Instruction((), Action.GIVEN, records, per_record=True)
+        sampler = self.sampler(int(self.rng.integers(2**63)), [instruction], filling=self.paths)
+        winners = choose_draws(sampler, np.arange(len(records)), tries, budget=np.inf)
+        return pa.concat_arrays([new for new, _ in sampler.records([winners.units], self.rendering)]), winners.settled
 
     def _reopen(self, original: pa.Array, filled: pa.Array, turn: int) -> tuple[pa.Array, np.ndarray]:
         holes = np.zeros(len(filled), int)

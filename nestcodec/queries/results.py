@@ -12,8 +12,8 @@ from nestcodec.common.arrays import is_list
 from nestcodec.common.names import Path, is_inside
 from nestcodec.files.streams import tables
 from nestcodec.queries.passing import merged_schema, passed_through
-from nestcodec.queries.wishes import Demand
 from nestcodec.related.pruning import released_layout
+from nestcodec.schemas.bindings.instructions import Instruction
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.metadata import has_fixed_labels, released_schema
 from nestcodec.schemas.paths import names
@@ -27,10 +27,10 @@ def sample_schema(schema: pa.Schema, labels: Dictionaries) -> pa.Schema:
 
 
 def drawn_records(
-    schema: pa.Schema, labels: Dictionaries, parts: Iterable[pa.Array], demands: Sequence[Demand]
+    schema: pa.Schema, labels: Dictionaries, parts: Iterable[pa.Array], instructions: Sequence[Instruction]
 ) -> pa.RecordBatchReader:
-    """Stream a sample, whose categories are `labels` and whatever `demands` ask for."""
-    labels = _with_own_labels(schema, labels, demands, None)
+    """Stream a sample, whose categories are `labels` and whatever `instructions` ask for."""
+    labels = _with_own_labels(schema, labels, instructions, None)
     schema = sample_schema(schema, labels)
     return _started(schema, (as_batch(part, schema, labels) for part in parts))
 
@@ -40,7 +40,7 @@ def changed_records(
     labels: Dictionaries,
     parts: Iterable[pa.Array],
     dataset: ds.Dataset,
-    do: Sequence[Demand] = (),
+    do: Sequence[Instruction] = (),
     draws: int = 1,
 ) -> pa.RecordBatchReader:
     """Stream `draws` versions of each record of `dataset`, with the fields that the model lacks as they were."""
@@ -51,7 +51,7 @@ def changed_records(
 
 
 def _with_own_labels(
-    schema: pa.Schema, labels: Dictionaries, demands: Sequence[Demand], dataset: ds.Dataset | None
+    schema: pa.Schema, labels: Dictionaries, instructions: Sequence[Instruction], dataset: ds.Dataset | None
 ) -> Dictionaries:
     """Add the user's own labels, where the schema or the order of a dictionary must be settled in advance."""
     leaves = {path: innermost(kind) for path, kind in field_paths(pa.struct(schema)) if path in labels}
@@ -64,9 +64,9 @@ def _with_own_labels(
         for path in (path for path in paths if is_inside(path, at)):
             vocabulary.note(path, _values_at(array, path[len(at) :]))
 
-    for demand in demands:
-        if demand.action in (Action.SET, Action.GIVEN):
-            note_values(demand.options, names(demand.steps))
+    for instruction in instructions:
+        if instruction.action in (Action.SET, Action.GIVEN):
+            note_values(instruction.options, names(instruction.steps))
     columns = pa.schema([field for field in schema if any(path[0] == field.name for path in paths)])
     for table in tables(dataset, columns.names) if dataset is not None and paths else ():
         note_values(as_records(table, columns, vocabulary.note), ())

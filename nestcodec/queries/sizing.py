@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nestcodec.codecs import CategoricalCodec, Codec, ListCodec, NumericalCodec
+from nestcodec.codecs import Codec
 from nestcodec.runtime.batches import level_sizes
 
-ROOM = 1.25  # for lists a little longer than those in training
+SPARE_CAPACITY = 1.25  # for lists a little longer than those in training
 _MOST_ROWS = 4096
 _FEWEST_ROWS = 16
 _FEWEST_WIDE_ROWS = 512  # below this, a wide record's fields each cost more to start than to draw
@@ -26,21 +26,13 @@ class Sizing(NamedTuple):
     @staticmethod
     def of(codec: Codec) -> "Sizing":
         def shape(rows: int) -> np.ndarray:
-            return level_sizes(codec.shapes(rows, ROOM))
+            return level_sizes(codec.shapes(rows, SPARE_CAPACITY))
 
-        values = sum(leaf.size for leaf in jax.tree.leaves(codec.shapes(_MOST_ROWS, ROOM)))
-        cached = max(_CACHED_FLOATS / _floats(codec, items=False), _FEWEST_WIDE_ROWS)
+        values = sum(leaf.size for leaf in jax.tree.leaves(codec.shapes(_MOST_ROWS, SPARE_CAPACITY)))
+        cached = max(_CACHED_FLOATS / codec.scratch_size(with_items=False), _FEWEST_WIDE_ROWS)
         drawing = _rows(min(cached, _MOST_VALUES * _MOST_ROWS / values))
-        return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / _floats(codec, items=True)))))
+        return Sizing(shape(drawing), shape(_rows(min(drawing, _MOST_FLOATS / codec.scratch_size(with_items=True)))))
 
 
 def _rows(most: float) -> int:
     return int(np.clip(2 ** np.floor(np.log2(most)), _FEWEST_ROWS, _MOST_ROWS))
-
-
-def _floats(codec: Codec, items: bool) -> float:
-    """Estimate the scratch memory that one value's distribution takes, with or without the items of its lists."""
-    if isinstance(codec, ListCodec):
-        return codec.embedding_size + items * codec.mean_length * (codec.embedding_size + _floats(codec.item, items))
-    classes = codec.sizes.classes if isinstance(codec, CategoricalCodec | NumericalCodec) else 0
-    return sum(_floats(child, items) for child in codec.children.values()) or 32 + 2 * classes

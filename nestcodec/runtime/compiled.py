@@ -1,5 +1,6 @@
 """A fitted codec tree with its parameters, and the compiled calls on it."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs import Codec
+from nestcodec.codecs.context import Context
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Params, Socket
 from nestcodec.codecs.values import count_rows
 from nestcodec.nn.compiling import in_32_bits, jit, put
 from nestcodec.nn.noise import Noise
-from nestcodec.nn.types import Array, Tree
+from nestcodec.nn.types import Tree
 
 _ROOT_CONDITION = 2
 _CODECS_KEPT_COMPILED = 4
@@ -32,13 +34,13 @@ def is_fixed(path: tuple[Any, ...]) -> bool:
     return any(getattr(key, "key", None) == FIXED for key in path)
 
 
-def _condition(params: Params, rows: int) -> Array:
-    return jnp.broadcast_to(params["condition"], (rows, _ROOT_CONDITION))
+def _context(params: Params, rows: int) -> Context:
+    return Context(jnp.broadcast_to(params["condition"], (rows, _ROOT_CONDITION)))
 
 
 def distribution(codec: Codec, params: Params, x: Tree) -> Tree:
-    _, h = codec.encode(params["codec"], x)
-    return codec.decode(params["codec"], _condition(params, count_rows(x)), h)
+    _, h = codec.embed(params["codec"], x, None)
+    return codec.predict(params["codec"], _context(params, count_rows(x)), h)
 
 
 def losses(codec: Codec, params: Params, x: Tree) -> Tree:
@@ -50,7 +52,7 @@ class Request(NamedTuple):
 
     noise: Noise
     active: np.ndarray
-    orders: Tree
+    instructions: Tree
     factual: Tree  # the records whose noise is kept
 
 
@@ -58,36 +60,50 @@ class Mode(NamedTuple):
     """What the sampler is compiled for, as in `Plan`."""
 
     actions: frozenset[Action]
-    gauges: bool
+    checks_overlap: bool
     skipped: frozenset[str]
-    room: float
+    capacity: float
+
+
+class _Calls(NamedTuple):
+    distribution: Callable[[Params, Tree], Tree]
+    losses: Callable[[Params, Tree], Tree]
+    sample: Callable[[Params, Request, Mode], Draw]
+    counterfactual: Callable[[Params, Request, Mode], Draw]
 
 
 @lru_cache(maxsize=_CODECS_KEPT_COMPILED)
-def _compiled(codec: Codec) -> tuple[Any, Any, Any]:
-    """Give the loss, the sampler, and the sampler for counterfactuals. Refits of one tree share them."""
+def _compiled(codec: Codec) -> _Calls:
+    """Refits of one tree share its compiled calls."""
 
     def sample(params: Params, request: Request, mode: Mode) -> Draw:
-        noise, active, orders, x = request
-        plan = Plan(active, orders, **mode._asdict())
+        noise, active, instructions, x = request
+        plan = Plan(active, instructions, **mode._asdict())
         if x is not None:
             factual = Factual(x, distribution(codec, params, x), active, jnp.arange(len(active)))
             plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
-        return codec.sample(params["codec"], noise, _condition(params, len(active)), plan)._replace(embedding=None)
+        return codec.sample(params["codec"], noise, _context(params, len(active)), plan)._replace(embedding=None)
 
-    samplers = (jit(sample, compile_quickly, static_argnums=2) for compile_quickly in (False, True))
-    return jit(partial(losses, codec), compile_quickly=True), *samplers
+    return _Calls(
+        jit(partial(distribution, codec), compile_quickly=True),
+        jit(partial(losses, codec), compile_quickly=True),
+        jit(sample, compile_quickly=False, static_argnums=2),
+        jit(sample, compile_quickly=True, static_argnums=2),
+    )
 
 
-class Network:
+class CompiledCodec:
     """A codec tree with its parameters on the device."""
 
     def __init__(self, codec: Codec, params: Params) -> None:
-        self.codec, self._params = codec, put(params, jax.local_devices()[0])
-        self._losses, self._sample, self._counterfactual = _compiled(codec)
+        self.params, self._calls = put(params, jax.local_devices()[0]), _compiled(codec)
+
+    def distribution(self, x: Tree) -> Tree:
+        return self._calls.distribution(self.params, x)
 
     def losses(self, x: Tree) -> Tree:
-        return self._losses(self._params, x)
+        return self._calls.losses(self.params, x)
 
     def sample(self, request: Request, mode: Mode) -> Draw:
-        return (self._sample if request.factual is None else self._counterfactual)(self._params, request, mode)
+        call = self._calls.sample if request.factual is None else self._calls.counterfactual
+        return call(self.params, request, mode)

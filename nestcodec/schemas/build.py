@@ -1,7 +1,7 @@
 """From an Arrow schema and a graph of dotted paths to an unfitted codec tree."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -12,7 +12,6 @@ from nestcodec.codecs import (
     CategoricalCodec,
     Codec,
     ConstantCodec,
-    EitherCodec,
     ListCodec,
     NumericalCodec,
     OptionalCodec,
@@ -21,13 +20,13 @@ from nestcodec.codecs import (
     text_codec,
 )
 from nestcodec.codecs.structs import DecoderName
-from nestcodec.schemas.bindings import binding_class
-from nestcodec.schemas.bindings.base import Declaration
 from nestcodec.codecs_causal import Block, CausalGraph, CausalStructCodec
 from nestcodec.codecs_causal.graph import members, nodes_and_edges
 from nestcodec.common.arrays import is_list, is_quantity, is_text, stored
 from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.errors import NestcodecError, suggestion
+from nestcodec.schemas.bindings import binding_class
+from nestcodec.schemas.bindings.base import Declaration
 from nestcodec.schemas.paths import find_field
 from nestcodec.schemas.types import MAX_FIELDS, field_paths, item_field, plain, record_type
 

@@ -45,6 +45,8 @@ def from_schema(
     """
     codec = draft(schema, opened(graph), others, codecs, decoder)
     left_out, declared = unplaced(codec), declarations(codec)
-    if any(declared.get(path) not in ("open", "key", "constant", "text") for path in left_out):  # those may need no place
+    if any(
+        declared.get(path) not in ("open", "key", "constant", "text") for path in left_out
+    ):  # those may need no place
         refuse_unplaced(left_out)
     return codec

@@ -39,7 +39,9 @@ def bind_records(codec: Codec, statistics: Statistics) -> Binding:
     root = fit_as(codec, statistics)
     refuse_unplaced(unplaced(root.codec))
     for path in root.codec.references:
-        raise NestcodecError(f"A codec refers to {dotted(path)!r}, which is no field of a struct around it. Correct it.")
+        raise NestcodecError(
+            f"A codec refers to {dotted(path)!r}, which is no field of a struct around it. Correct it."
+        )
     return root
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nestcodec.common.arrays import is_list, is_string
 from nestcodec.common.names import Path
-from nestcodec.schemas.types import Dictionaries, field_paths, innermost, item_field, with_item
+from nestcodec.schemas.types import Dictionaries, item_field, with_item
 
 POLARS_ENUM = b"_PL_ENUM_VALUES2"  # each label after its length in bytes and a semicolon
 _PANDAS = b"pandas"

@@ -128,7 +128,9 @@ def _rough(count: int) -> int:
     return count - count % 10 ** (len(str(count)) - 1)
 
 
-def _texts(originals: Originals, distinct: pa.Array, texts: pa.Array, labels: pa.Array, count: int) -> tuple[StandIns, int]:
+def _texts(
+    originals: Originals, distinct: pa.Array, texts: pa.Array, labels: pa.Array, count: int
+) -> tuple[StandIns, int]:
     """Few values are listed, so that none is a real one. A list of all that are left would show the real ones."""
     kind, seed = distinct.type, field_seed(originals.path)
     wanted = min(count, _rough(len(distinct)), _MOST_POOLED)

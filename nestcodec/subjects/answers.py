@@ -20,7 +20,7 @@ from nestcodec.queries.passing import merged_schema
 from nestcodec.queries.records import records_like
 from nestcodec.queries.values import PerRecord, Shift
 from nestcodec.related.nesting import taken
-from nestcodec.schemas.adapter import Rendering
+from nestcodec.schemas.bindings.rendering import Rendering
 from nestcodec.schemas.paths import Span, Target, find
 from nestcodec.schemas.types import as_records, record_type, restore
 from nestcodec.subjects.filtering import RowFilter
@@ -39,7 +39,7 @@ class PanelAnswers:
     subjects: int  # in training
 
     def _find(self, path: Any, role: str) -> Target:
-        return find(path, record_type(self.nested.schema), role)
+        return find(path, record_type(self.nested.core.schema), role)
 
     def _flat(self, readers: Iterator[pa.RecordBatchReader]) -> Iterator[pa.Table]:
         for reader in readers:
@@ -88,7 +88,7 @@ class PanelAnswers:
                 seen += len(table)
                 yield (table := keep(table).slice(0, wanted - kept))
                 kept += len(table)
-                if keep.demands and kept < wanted and seen > 1e6 + _MOST_TRIES * kept:
+                if keep.instructions and kept < wanted and seen > 1e6 + _MOST_TRIES * kept:
                     raise keep.refusal()
 
         return _reader(tables())

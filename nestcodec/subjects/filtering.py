@@ -11,48 +11,49 @@ import pyarrow.compute as pc
 from nestcodec.codecs.plan import Action
 from nestcodec.common.names import dotted, field_error
 from nestcodec.errors import NestcodecError
-from nestcodec.queries.wishes import Demand, read_given
+from nestcodec.queries.instructions import read_given
 from nestcodec.related.nesting import taken
+from nestcodec.schemas.bindings.instructions import Instruction
 from nestcodec.schemas.paths import names
 from nestcodec.schemas.types import as_records, record_type
 
 
 @dataclass(frozen=True)
 class RowFilter:
-    demands: Sequence[Demand]
+    instructions: Sequence[Instruction]
 
     @staticmethod
     def of(given: Mapping[Any, Any], do: Any, schema: pa.Schema) -> "RowFilter":
-        demands = read_given(given, record_type(schema), 0, ())
-        for path, demand in zip(given, demands, strict=True):
+        instructions = read_given(given, record_type(schema), 0, ())
+        for path, instruction in zip(given, instructions, strict=True):
             if isinstance(do, Mapping) and path in do:
                 raise NestcodecError(f"Field {path!r}: it is in both `do` and `given`. Keep one.")
-            if len(names(demand.steps)) < len(demand.steps) or pa.types.is_nested(demand.options.type):
+            if len(names(instruction.steps)) < len(instruction.steps) or pa.types.is_nested(instruction.options.type):
                 raise field_error(
-                    names(demand.steps), "a condition on a list or struct needs a row, as in 'rows[0].x'."
+                    names(instruction.steps), "a condition on a list or struct needs a row, as in 'rows[0].x'."
                 )
-        return RowFilter(demands)
+        return RowFilter(instructions)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        for demand in self.demands:
-            path = names(demand.steps)
+        for instruction in self.instructions:
+            path = names(instruction.steps)
             values = pc.struct_field(as_records(rows, pa.schema([rows.field(path[0])])), list(path))
-            rows = taken(rows, pa.array(np.flatnonzero(_meets(values, demand).fill_null(False))))
+            rows = taken(rows, pa.array(np.flatnonzero(_meets(values, instruction).fill_null(False))))
         return rows
 
     def refusal(self) -> NestcodecError:
-        if not self.demands:
+        if not self.instructions:
             return NestcodecError("Subjects have no rows under this intervention. Use one nearer the data.")
-        fields = [dotted(names(demand.steps)) for demand in self.demands]
+        fields = [dotted(names(instruction.steps)) for instruction in self.instructions]
         return NestcodecError(
             f"Too few rows meet the condition on {', '.join(map(repr, fields))}. Widen it with a Range or a set, or "
             f"condition one row of each subject, as in 'rows[0].{fields[0]}'."
         )
 
 
-def _meets(values: pa.Array, demand: Demand) -> pa.Array:
-    if demand.action == Action.GIVEN:
-        return pc.is_in(values, demand.options)
-    (low, high), values = demand.options, values.cast(demand.options.type, safe=False)
+def _meets(values: pa.Array, instruction: Instruction) -> pa.Array:
+    if instruction.action == Action.GIVEN:
+        return pc.is_in(values, instruction.options)
+    (low, high), values = instruction.options, values.cast(instruction.options.type, safe=False)
     above = pc.greater_equal(values, low) if low.is_valid else values.is_valid()
     return pc.and_(above, pc.less_equal(values, high)) if high.is_valid else above

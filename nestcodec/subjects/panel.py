@@ -16,7 +16,7 @@ from nestcodec.files.rendering import json_texts
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.privacy.identifiers import can_be_key
 from nestcodec.related.nesting import as_lists, sort_key, taken
-from nestcodec.schemas.people import group_numbers, value_numbers
+from nestcodec.schemas.statistics.people import group_numbers, value_numbers
 
 _MOST_ODD = 0.05  # of the subjects with several rows, in which a constant may vary and still count as one
 

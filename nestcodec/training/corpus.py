@@ -21,7 +21,8 @@ from nestcodec.errors import NestcodecError
 from nestcodec.files.streams import tables
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.grid import raw
-from nestcodec.schemas.people import Declared, survey
+from nestcodec.schemas.statistics import Declared
+from nestcodec.schemas.statistics.people import survey
 from nestcodec.schemas.types import as_records
 from nestcodec.training.processes import gathered
 

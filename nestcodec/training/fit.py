@@ -8,7 +8,8 @@ import pyarrow.dataset as ds
 from threadpoolctl import threadpool_limits
 
 from nestcodec.codecs import Codec
-from nestcodec.codecs.fields import DecoderName
+from nestcodec.codecs.structs import DecoderName
+from nestcodec.codecs_causal.struct import causal_structs
 from nestcodec.common.names import ROWS
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.evaluation.graph_check import Finding, check_graph
@@ -18,13 +19,11 @@ from nestcodec.model import Model
 from nestcodec.queries.records import records_like
 from nestcodec.queries.results import sample_schema
 from nestcodec.runtime.compiled import initial_params
-from nestcodec.schemas.build import Others, Overrides, causal_structs, check_limits, draft, without
+from nestcodec.schemas.build import Others, Overrides, check_limits, draft, without
 from nestcodec.schemas.from_schema import opened
-from nestcodec.schemas.infer import infer
-from nestcodec.schemas.metadata import released_labels
+from nestcodec.schemas.infer import declared_in, infer
 from nestcodec.schemas.paths import find_field
-from nestcodec.schemas.people import Declared
-from nestcodec.schemas.types import record_type
+from nestcodec.schemas.types import field_paths, record_type
 from nestcodec.subjects.panel import Panel
 from nestcodec.training.corpus import MIN_TRAINING_RECORDS, open_corpus, validation_table
 from nestcodec.training.loop import train
@@ -92,12 +91,12 @@ def fit(
     else:
         check_limits(schema)
     released = frozenset(find_field(path, record_type(schema), "`public`") for path in _paths(public))
-    declared = Declared.of(codec, released, None if subject is None else (subject,))
+    declared = declared_in(codec, released, None if subject is None else (subject,))
     with open_corpus(dataset, schema, held_out, settings.seed, declared) as corpus:
         root = infer(codec, schema, corpus.sample, corpus.dictionaries, declared)
         findings = _check_graph(root.codec, corpus.sample)
         params, history = train(root, corpus, initial_params(root.codec, settings.seed), settings)
-    labels = {path[1:] if panel and path[0] == ROWS else path: own for path, own in released_labels(root).items()}
+    labels = {path[1:] if panel and path[0] == ROWS else path: own for path, own in root.released_labels().items()}
     return Model(sample_schema(flat, labels), root, params, history, findings, panel)
 
 
@@ -117,9 +116,11 @@ def _by_subject(
 
 
 def _check_graph(codec: Codec, records: pa.Array) -> list[Finding]:
+    in_data = {(), *(path[:-1] for path, _ in field_paths(records.type))}  # a struct may also model a string's parts
     parents = {
         path: {name: causes for name, causes in struct.parents.items() if name not in struct.sinks}
         for path, struct in causal_structs(codec).items()
+        if path in in_data
     }
     with threadpool_limits(1):
         findings = check_graph(pa.Table.from_struct_array(records), parents) if parents else []

@@ -15,8 +15,7 @@ from nestcodec.codecs.values import is_scalar
 from nestcodec.errors import NestcodecError
 from nestcodec.nn.types import Tree
 from nestcodec.runtime.batches import Batch, batch, cut, record_sizes, whole_vectors
-from nestcodec.schemas.labelled import TextAdapter
-from nestcodec.schemas.nested import StructAdapter
+from nestcodec.schemas.bindings import Binding
 from nestcodec.training.batcher import PackingBatcher, packed_steps
 from nestcodec.training.corpus import Corpus
 from nestcodec.training.trainer import Batcher
@@ -32,12 +31,11 @@ class Position(NamedTuple):
 
 
 class DataLoader:
-    def __init__(self, root: StructAdapter, corpus: Corpus, seed: int, batcher: Batcher | None) -> None:
+    def __init__(self, root: Binding, corpus: Corpus, seed: int, batcher: Batcher | None) -> None:
         self._root, self._corpus, self._seed = root, corpus, [seed, jax.process_index()]
         self._devices, rng = jax.local_device_count(), np.random.default_rng(self._seed)
         first = root.encode(corpus.shards[0](), rng)
-        encoding_is_random = any(isinstance(adapter, TextAdapter) and adapter.share < 1 for adapter in root.walk())
-        self._only_shard = first if len(corpus.shards) == 1 and not encoding_is_random else None
+        self._only_shard = first if len(corpus.shards) == 1 and not root.varies_by_pass else None
         sizes = record_sizes(first)
         cells = jax.tree.leaves(first, is_leaf=is_scalar)
         self.values_a_record = max(sum(cell[0].size for cell in cells if is_scalar(cell)) / len(sizes), 1)

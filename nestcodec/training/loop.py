@@ -18,7 +18,7 @@ from nestcodec.common.progress import progress_bar
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.nn.types import Array
 from nestcodec.runtime.batches import Batch
-from nestcodec.schemas.nested import StructAdapter
+from nestcodec.schemas.bindings import Binding
 from nestcodec.training.checkpoint import Checkpoint
 from nestcodec.training.corpus import Corpus
 from nestcodec.training.layout import ParameterLayout
@@ -36,7 +36,7 @@ _MOST_SETBACKS = 5  # if a thirty-second of the rate diverges too, the rate is n
 _FAR_SHORT = 0.25  # of the steps that a fit would take without limits
 
 
-def train(root: StructAdapter, corpus: Corpus, params: Params, settings: Settings) -> tuple[Params, History]:
+def train(root: Binding, corpus: Corpus, params: Params, settings: Settings) -> tuple[Params, History]:
     """Train from `params`, and give the best that validation found."""
     loop = TrainingLoop(root, corpus, params, settings)
     trained = loop.run(settings.checkpoint, settings.progress)
@@ -49,7 +49,7 @@ def train(root: StructAdapter, corpus: Corpus, params: Params, settings: Setting
 class TrainingLoop:
     """One fit. Every process of `jax.distributed` runs this same loop, on its own part of the records."""
 
-    def __init__(self, root: StructAdapter, corpus: Corpus, params: Params, settings: Settings) -> None:
+    def __init__(self, root: Binding, corpus: Corpus, params: Params, settings: Settings) -> None:
         self.seed, self.limits, self.trainer = settings.seed, settings.limits, settings.trainer
         self.loader = DataLoader(root, corpus, self.seed, self.trainer.batcher)
         self.records, self.held_out = total(corpus.records), total(len(corpus.validation))

@@ -56,7 +56,7 @@ def refit(
     with open_corpus(dataset, schema, held_out, settings.seed) as corpus:
         _refuse_unseen(model, corpus.sample)
         start = model.params if warm_start else _with_fresh_weights(model, settings.seed)
-        params, history = train(model.adapter, corpus, start, settings)
+        params, history = train(model.binding, corpus, start, settings)
     panel = model.panel
     if panel is not None:  # samples are sized by the rows that a subject has
         panel = replace(panel, rows=pc.sum(pc.list_value_length(dataset.to_table()[ROWS])).as_py())
@@ -77,7 +77,7 @@ def _records(model: Model, data: Any) -> ds.Dataset:
 
 def _refuse_unseen(model: Model, records: pa.Array) -> None:
     """The tree has no way to hold these values, so training would learn a placeholder instead."""
-    for found in model.adapter.unseen(records):
+    for found in model.binding.unseen(records):
         if len(found.rows):
             raise field_error(
                 found.path,

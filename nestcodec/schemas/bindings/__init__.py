@@ -12,4 +12,13 @@ from nestcodec.schemas.bindings.struct import StructBinding
 from nestcodec.schemas.bindings.transform import TransformBinding
 
 BUILT_IN = (category, constant, lists, number, own, special_float, struct, text)
-__all__ = ["Binding", "LeafBinding", "PartsBinding", "StructBinding", "TransformBinding", "bind", "binding_class", "binds"]
+__all__ = [
+    "Binding",
+    "LeafBinding",
+    "PartsBinding",
+    "StructBinding",
+    "TransformBinding",
+    "bind",
+    "binding_class",
+    "binds",
+]

@@ -67,7 +67,9 @@ class Place(NamedTuple):
         """Build the binding that a node describes: here, or with another type and under further `names`."""
         place = Place((*self.path, *names), self.type if kind is None else kind, self.classes)
         if (cls := _BY_KIND.get((node["kind"], node["version"]))) is None:
-            raise field_error(place.path, f"this release lacks version {node['version']} of {node['kind']!r}. Upgrade it.")
+            raise field_error(
+                place.path, f"this release lacks version {node['version']} of {node['kind']!r}. Upgrade it."
+            )
         return cls.restore(node, place)
 
 
@@ -202,6 +204,11 @@ class Binding(ABC):
     def item(self) -> "Binding | None":
         """The binding of its items, if it is a list in which each follows from the earlier ones."""
         return None
+
+    @property
+    def skippable(self) -> frozenset[str]:
+        """The parts that `Plan.skipped` may name, to save drawing them."""
+        return frozenset()
 
     @property
     def runs_backwards(self) -> bool | None:

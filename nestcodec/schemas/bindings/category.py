@@ -94,7 +94,9 @@ class CategoryBinding(LeafBinding):
         return not len(self.labels) or share > 0.5 or (share > _MOST_MADE_UP and rare.distinct >= _MANY_NUMBERS)
 
     def _with_stand_ins(self, statistics: Statistics, kinds: int) -> "CategoryBinding":
-        source, count = statistics.stand_ins(self.labels, UNLIMITED if kinds >= NEARLY_ALL * statistics.count else kinds)
+        source, count = statistics.stand_ins(
+            self.labels, UNLIMITED if kinds >= NEARLY_ALL * statistics.count else kinds
+        )
         if not count:  # the type has no value left
             return self
         identifier, share = statistics.identifier, self.codec.rare_share

@@ -39,7 +39,9 @@ class ConstantBinding(LeafBinding):
     def fit(cls, codec: ConstantCodec, statistics: Statistics) -> "ConstantBinding":
         if not codec.key:
             return cls(statistics.path, statistics.type, codec)
-        return cls(statistics.path, statistics.type, replace(codec, note="fresh unique values"), statistics.key_format())
+        return cls(
+            statistics.path, statistics.type, replace(codec, note="fresh unique values"), statistics.key_format()
+        )
 
     @property
     def needs_no_place(self) -> bool:

@@ -73,7 +73,9 @@ class LeafBinding(Binding):
         return merged(self.path, instructions, list(map(options, instructions)), blank, rows, planning)
 
     def conditionals(self, observed: Observed) -> Iterator[Conditional]:
-        yield Conditional(self.path, "value", self.type, observed, self.encode, lambda x: self.to_arrow(x, Rendering(0)))
+        yield Conditional(
+            self.path, "value", self.type, observed, self.encode, lambda x: self.to_arrow(x, Rendering(0))
+        )
 
     # Rules that tie it to a sibling. A leaf that has no `levels` takes part in none.
 

@@ -94,4 +94,6 @@ class _Rules:
         leaf = leaf.with_settings(side=order.side, note=note, repeat_share=0.0)
         if leaf.codec.steps is None and order.gaps is not None:
             return leaf.with_settings(steps=order.gaps, steps_from="parent")
-        return leaf.with_settings(repeat_share=round(order.tie_share, 3)) if order.tie_share > LEAST_REPEAT_SHARE else leaf
+        return (
+            leaf.with_settings(repeat_share=round(order.tie_share, 3)) if order.tie_share > LEAST_REPEAT_SHARE else leaf
+        )

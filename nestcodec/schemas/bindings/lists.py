@@ -102,7 +102,9 @@ class ListBinding(Binding):
                     fix_answers(exists, reached, Action.GIVEN)
                 if instruction.action == Action.KEEP and instruction.choices == 0 and len(instruction.steps) == 1:
                     fix_answers(exists, reached, Action.KEEP)
-                inside.append(instruction.where(reached & (position >= span.start))._replace(steps=instruction.steps[1:]))
+                inside.append(
+                    instruction.where(reached & (position >= span.start))._replace(steps=instruction.steps[1:])
+                )
             elif instruction.choices:
                 fix_answers(exists, instruction.applies, instruction.action)
                 inside.append(instruction)

@@ -181,7 +181,9 @@ class NumberBinding(LeafBinding):
             return Number.split(self.grid.distance(raw(instruction.options)))
         given = valid_rows(instruction.options)
         ends = (
-            self.grid.numbers(instruction.options) if instruction.options.type == self.type else self.grid.measure(raw(instruction.options))
+            self.grid.numbers(instruction.options)
+            if instruction.options.type == self.type
+            else self.grid.measure(raw(instruction.options))
         )
         low, high = np.where(given, ends, [-FAR, FAR])
         return Number.split(np.array([np.ceil(low), np.floor(high)] if self.grid.whole else [low, high]))

@@ -16,7 +16,14 @@ from nestcodec.nn.types import Array
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.bindings.base import Binding, Place, Unseen, binding_class, binds, fit_as
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
-from nestcodec.schemas.bindings.instructions import VALUELESS, WEIGHTED, Instruction, Planning, fix_answers, free_answers
+from nestcodec.schemas.bindings.instructions import (
+    VALUELESS,
+    WEIGHTED,
+    Instruction,
+    Planning,
+    fix_answers,
+    free_answers,
+)
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.statistics import Statistics

@@ -18,7 +18,9 @@ def describe_codec(codec: Any) -> Json:
     """A child is saved as a mechanism of its own, so here it is only named."""
     names = [field.name for field in dataclasses.fields(codec)] if dataclasses.is_dataclass(codec) else vars(codec)
     children = codec.children
-    settings = [[name, {"child": name} if name in children else describe_setting(getattr(codec, name))] for name in names]
+    settings = [
+        [name, {"child": name} if name in children else describe_setting(getattr(codec, name))] for name in names
+    ]
     return {"class": type(codec).__name__, "settings": settings}
 
 

@@ -42,7 +42,9 @@ class SpecialFloatBinding(Binding):
     @classmethod
     def around(cls, classes: CategoricalCodec, finite: Binding) -> "SpecialFloatBinding":
         labels = replace(classes, draws_rare=True, note="NaN, inf, -inf")
-        return cls(finite.path, finite.type, EitherCodec(labels, finite.codec, True, "Float"), parts={"otherwise": finite})
+        return cls(
+            finite.path, finite.type, EitherCodec(labels, finite.codec, True, "Float"), parts={"otherwise": finite}
+        )
 
     @classmethod
     def fit(cls, codec: EitherCodec, statistics: Statistics) -> Binding:

@@ -52,6 +52,10 @@ class StructBinding(PartsBinding):
     def structure(self) -> Structure:
         return Structure({name: name for name in self.parts}, self.codec.parents, sinks=self.codec.sinks)
 
+    @property
+    def skippable(self) -> frozenset[str]:
+        return self.codec.skippable
+
     @classmethod
     def fit(cls, codec: Any, statistics: Statistics) -> Binding:
         fields = {name: bind(codec.fields[name], own) for name, own in _statistics(codec, statistics).items()}
@@ -116,7 +120,9 @@ class StructBinding(PartsBinding):
         codec = cls.restore_codec(
             node,
             {name: field.codec for name, field in fields.items()},
-            saved=Arrangement(tuple(node["embedding_order"]), frozenset(node["indirect"]), frozenset(node["null_marks"])),
+            saved=Arrangement(
+                tuple(node["embedding_order"]), frozenset(node["indirect"]), frozenset(node["null_marks"])
+            ),
             widest_embedding=node["widest_embedding"],
             decoder=decoder["kind"],
             **{name: decoder[name] for name in _DECODER_SIZES},

@@ -74,7 +74,9 @@ class TextBinding(Binding):
         frequent = CategoryBinding.of_frequent(replace(codec.labels, draws_rare=True), statistics)
         rare, declared = statistics.where(frequent.is_rare).transformed(_spelled, named=False), statistics.stored_type
         spelling = codec.other if isinstance(codec.other, ListCodec) else ListCodec(CategoricalCodec())
-        spelling = with_lengths(spelling, rare, declared.byte_width if pa.types.is_fixed_size_binary(declared) else None)
+        spelling = with_lengths(
+            spelling, rare, declared.byte_width if pa.types.is_fixed_size_binary(declared) else None
+        )
         letters = rare.items()
         alphabet = CategoryBinding.of_frequent(CategoricalCodec(), letters)
         if not len(alphabet.labels):  # too few records to take even their letters from

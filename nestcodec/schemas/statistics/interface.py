@@ -215,7 +215,9 @@ class Statistics(ABC):
     def grid(self, continuous: bool) -> Grid: ...
 
     @abstractmethod
-    def distribution(self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int) -> Distribution:
+    def distribution(
+        self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int
+    ) -> Distribution:
         """Describe numbers on a grid. The arguments are those of `infer_marginal`."""
 
     @abstractmethod

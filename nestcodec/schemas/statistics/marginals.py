@@ -164,6 +164,8 @@ def infer_survival(lengths: np.ndarray, owner: np.ndarray) -> np.ndarray:
     longest = int(np.clip(marginal.high if np.isfinite(marginal.high) else marginal.span[1] + 1, 0, MAX_LENGTH))
     counts = np.arange(longest + 1)
     above = ndtr(-_extended(np.arange(-1, longest + 1) + 0.5, marginal.knots, marginal.scores))
-    above = np.minimum(above, above[int(np.clip(marginal.low, 0, longest))]) - (above[-1] if marginal.high <= longest else 0)
+    above = np.minimum(above, above[int(np.clip(marginal.low, 0, longest))]) - (
+        above[-1] if marginal.high <= longest else 0
+    )
     rest = (0 if marginal.closed else 1 - np.sum(marginal.shares)) * above[1:] / max(above[0], 1e-300)
     return rest + (np.asarray(marginal.atoms)[None] > counts[:, None]) @ np.asarray(marginal.shares, np.float64)

@@ -1,16 +1,14 @@
 """Finds whose rows are whose, so that the five-record rule counts people even where one has many rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.codecs import CategoricalCodec, Codec, ConstantCodec, EitherCodec
 from nestcodec.common.arrays import is_string, matches, valid_rows
-from nestcodec.common.names import Path, is_inside
+from nestcodec.common.names import Path
 from nestcodec.privacy.identifiers import is_contact, is_placeholder, key_kind, personal_kind
 from nestcodec.schemas.statistics.interface import Declared
 from nestcodec.schemas.statistics.unnamed_keys import Dependencies, neighbours

@@ -182,7 +182,9 @@ class SampleStatistics(Statistics):
     def grid(self, continuous: bool) -> Grid:
         return infer_grid(self.values, self.owner, continuous)
 
-    def distribution(self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int) -> Distribution:
+    def distribution(
+        self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int
+    ) -> Distribution:
         numbers = grid.numbers(self.values)
         marginal = infer_marginal(numbers, self.owner, grid.whole, landmarks, every_atom, least_holders)
         distinct, first = np.unique(numbers, return_index=True)

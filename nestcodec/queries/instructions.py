@@ -1,8 +1,8 @@
-"""Reads the user's `do` and `given` into wishes, in each field's own type."""
+"""Reads the user's `do` and `given` into instructions, in each field's own type."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from nestcodec.common.names import dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
 from nestcodec.queries.values import PerRecord, Range, Shift
-from nestcodec.schemas.adapter import Wish
+from nestcodec.schemas.bindings.instructions import Instruction
 from nestcodec.schemas.objects import is_text_map
 from nestcodec.schemas.paths import Span, Steps, Target, find, names
 from nestcodec.schemas.types import simplify
@@ -21,44 +21,28 @@ from nestcodec.schemas.types import simplify
 _MOST_OPTIONS = 256
 
 
-class Demand(NamedTuple):
-    """One entry of `do` or `given`. Its options serve every record, or else there is one for each."""
-
-    steps: Steps
-    action: Action
-    options: pa.Array
-    choices: int = 1
-    per_record: bool = False
-
-    def wish(self, records: np.ndarray) -> Wish:
-        """Give the wish for the records with these numbers."""
-        if self.per_record:
-            return Wish(self.steps, self.action, self.options.take(records), np.arange(len(records)))
-        return Wish(self.steps, self.action, self.options, np.zeros(len(records), int), self.choices)
-
-
-def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role: str = "`do`") -> list[Demand]:
-    demands = []
+def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role: str = "`do`") -> list[Instruction]:
+    instructions = []
     for path, value in _entries(do, role):
         target = _aim(find(path, root, role), value)
         if isinstance(value, Range | set | frozenset):
             raise target.error(f"{role} takes one value, a Shift or a PerRecord. Sets and ranges are for `given`.")
         if isinstance(value, Shift):
             options, each = _options(value.delta, target, records, _shift_type(target), _as_shift)
-            demands.append(Demand(target.steps, Action.SHIFT, options, per_record=each))
+            instructions.append(Instruction(target.steps, Action.SHIFT, options, per_record=each))
         else:
             options, each = _options(value, target, records, target.type, as_values)
-            demands.append(Demand(target.steps, Action.SET, options, per_record=each))
+            instructions.append(Instruction(target.steps, Action.SET, options, per_record=each))
     # The more particular entry wins: `visits[2].treated` over `visits.treated`.
-    return sorted(demands, key=lambda demand: (len(demand.steps), -demand.steps.count(Span())))
+    return sorted(instructions, key=lambda instruction: (len(instruction.steps), -instruction.steps.count(Span())))
 
 
-def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Demand]) -> list[Demand]:
+def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Instruction]) -> list[Instruction]:
     """`given` is a mapping, or a table with a row for each record."""
     if given is not None and not isinstance(given, Mapping):
         table = as_table(given)
         given = {name: PerRecord(column) for name, column in zip(table.column_names, table.columns, strict=True)}
-    demands = []
+    instructions = []
     for path, value in _entries(given, "`given`"):
         target = _aim(find(path, root, "`given`"), value)
         if Span() in target.steps:
@@ -69,11 +53,11 @@ def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Demand]
             raise target.error(f"inside a list, `given` needs a position, as in {example!r}.")
         if any(overlap(target.steps, other.steps) for other in do):
             raise target.error("it is in both `do` and `given`. Keep one.")
-        demands.append(_condition(target, value, records))
-    return sorted(demands, key=lambda demand: len(demand.steps))
+        instructions.append(_condition(target, value, records))
+    return sorted(instructions, key=lambda instruction: len(instruction.steps))
 
 
-def _condition(target: Target, value: Any, records: int) -> Demand:
+def _condition(target: Target, value: Any, records: int) -> Instruction:
     if isinstance(value, Shift):
         raise target.error("a Shift is an intervention. Put it in `do`.")
     if isinstance(value, range) and value.step == 1 and is_quantity(target.type):
@@ -84,14 +68,16 @@ def _condition(target: Target, value: Any, records: int) -> Demand:
         ends = [value.low, value.high]
         huge = any(isinstance(end, int) and abs(end) > 2**53 for end in ends)
         exact = pa.types.is_temporal(target.type) or (huge and pa.types.is_integer(target.type))
-        return Demand(target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2)
+        return Instruction(
+            target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2
+        )
     if isinstance(value, set | frozenset | range) or (isinstance(value, list) and not is_list(target.type)):
         if pa.types.is_nested(target.type) or not 0 < len(value) <= _MOST_OPTIONS:
             raise target.error(f"a set holds 1 to {_MOST_OPTIONS} single values. Use a Range, or a PerRecord.")
         options = as_values(list(value), target, target.type).unique()
-        return Demand(target.steps, Action.GIVEN, options.sort(), len(options))
+        return Instruction(target.steps, Action.GIVEN, options.sort(), len(options))
     options, each = _options(value, target, records, target.type, as_values)
-    return Demand(target.steps, Action.GIVEN, options, per_record=each)
+    return Instruction(target.steps, Action.GIVEN, options, per_record=each)
 
 
 def overlap(first: Steps, second: Steps) -> bool:
