@@ -90,7 +90,8 @@ class CausalGraph:
         `where` and `in_list` only word the errors.
         """
         rank = {name: place for place, name in enumerate(fields)}
-        order, parents = self._between_blocks(where, in_list), {}
+        order = self._between_blocks(where, in_list)
+        parents: dict[str, list[str]] = {}
         for block in nx.lexicographical_topological_sort(order, key=lambda block: rank[block[0]]):
             outside = sorted((name for cause in order.predecessors(block) for name in cause), key=rank.__getitem__)
             # Within a block each field also reads the earlier ones, which lets them depend on each other.

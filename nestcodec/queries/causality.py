@@ -155,7 +155,8 @@ def _spread(binding: Binding, seeds: Sequence[Steps], at: Steps, kept: list[Inst
 def _spread_over_parts(
     owner: Binding, structure: Structure, seeds: Sequence[Steps], at: Steps, kept: list[Instruction]
 ) -> list[Path]:
-    reached, causes = defaultdict(list), defaultdict(list)
+    reached: dict[str, list[Steps]] = defaultdict(list)
+    causes = defaultdict(list)
     for seed in seeds:
         for name, rest in route(structure, seed).items():
             reached[name] += [rest] if seed or name not in structure.sinks else []

@@ -90,7 +90,7 @@ class Sampler:
                 self.root.instruct([instruction.for_records(records)], len(records), planning)
 
     def _planned(self, records: np.ndarray) -> tuple[Tree, dict[Path, pa.Array]]:
-        """Give the instructions for a whole batch, of which the first rows serve these records, and the exact values in them."""
+        """Give the instructions for a batch whose first rows serve these records, and the exact values in them."""
         if not self.instructions:
             return None, {}
         planning, (distinct, which) = Planning(self._width, self.filling), np.unique(records, return_inverse=True)

@@ -62,8 +62,8 @@ def infer(
 def _warn_of_repeated_rows(people: Key, root: Binding) -> None:
     key = dotted(people.path)
     # Of the leaves that have levels, those that need no place are categories of mostly stand-ins.
-    leaves = (one for one in root.walk() if one.leaf is one and one.leaf.levels is not None and one.needs_no_place)
-    made_up = ", ".join(repr(dotted(leaf.path)) for leaf in leaves)
+    leaves = (one for one in root.walk() if one is one.leaf and one.needs_no_place)
+    made_up = ", ".join(repr(dotted(leaf.path)) for leaf in leaves if leaf.leaf.levels is not None)
     together = f"pass subject={key!r} (--subject)" if len(people.path) == 1 else "nest them"
     warn(
         f"The data has several rows for each {key!r}, so values are counted by that key, and samples treat the rows as "

@@ -127,7 +127,7 @@ class Binding(ABC):
 
     @property
     def turn(self) -> int:
-        """When a struct without a graph draws it: 0 for what sorts a list, 1 for a leaf, 2 for a text, 3 for the rest."""
+        """When a plain struct draws it: 0 for what sorts a list, 1 for a leaf, 2 for a text, 3 for the rest."""
         return 3 if self.codec.composite else 1
 
     @property
@@ -182,10 +182,10 @@ class Binding(ABC):
         """Give every value that can be drawn, for each field that has a closed set of them."""
         return {path: labels for part in self.parts.values() for path, labels in part.released_labels().items()}
 
-    def check_value(self, values: pa.Array) -> None:
+    def check_value(self, values: pa.Array) -> None:  # noqa: B027 (optional)
         """Refuse values, none of them null, that the field can never take."""
 
-    def warn_of(self, rendering: Rendering) -> None:
+    def warn_of(self, rendering: Rendering) -> None:  # noqa: B027 (optional)
         """Warn of whatever a finished query gives reason to doubt."""
 
     # What it depends on.

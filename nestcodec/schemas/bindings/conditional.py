@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -18,7 +18,8 @@ from nestcodec.nn.types import Tree
 from nestcodec.schemas.types import simplify
 
 
-class Observed(NamedTuple):
+@dataclass(frozen=True)
+class Observed:
     """Real values of one codec, with the distribution that it gives each."""
 
     part: Part

@@ -70,7 +70,9 @@ class _Rules:
             return None
         leaf, classes = classed
         dependency = table(classes)
-        return dependency and leaf.with_settings(dependency=dependency, note=f"{leaf.codec.note}, {remark}")
+        if dependency is None:
+            return None
+        return leaf.with_settings(dependency=dependency, note=f"{leaf.codec.note}, {remark}")
 
     def determined(self, name: str, parent: str) -> LeafBinding | None:
         if not self.relations.determines(parent, name):

@@ -31,7 +31,7 @@ class PlainNumberBinding(LeafBinding):
     def fit(cls, codec: Codec, statistics: Statistics) -> "PlainNumberBinding":
         if not (is_quantity(statistics.type) or pa.types.is_boolean(statistics.type)):
             raise statistics.error(
-                f"a {type(codec).__name__} gets only numbers, not {statistics.field.type}. Give it a binding of its own "
+                f"a {type(codec).__name__} gets only numbers, not {statistics.field.type}. Give it a binding "
                 "(`nestcodec.binds`), or choose another codec."
             )
         return cls(statistics.path, statistics.type, codec)

@@ -53,7 +53,7 @@ class Drawn(NamedTuple):
         return array if self.nulls is None else array.take(pa.array(np.arange(len(array)), mask=self.nulls))
 
     def with_copies(self, array: pa.Array, options: pa.Array) -> pa.Array:
-        """Give each row of a leaf its factual value or its instruction's option, as its source says, or else its own."""
+        """Give each row of a leaf the factual value or the option that its source names, or else its own."""
         if self.source is None:
             return self.masked(array)
         factual, options = (array[:0] if part is None else part for part in (self.factual, options))
