@@ -101,7 +101,7 @@ def test_a_field_with_no_nulls_stacks_with_an_optional_without_becoming_one():
 def test_stacked_fields_keep_their_own_dependencies():
     cities = {name: struct.fields["city"] for name, struct in zip("ab", PAIRS["dependencies"], strict=True)}
     struct = nc.StructCodec({"state": classes(0, 0.5, 0.5), **cities})
-    assert ("a", "b") in [group.names for group in struct.execution.groups]
+    assert [group.names for group in struct.execution.groups] == [("state", "a", "b")]
     specimen = testing.Specimen(struct, seed=0, rows=512)
     drawn = {name: value.number.tolist() for name, value in specimen.draw.value.items()}
     assert set(zip(drawn["state"], drawn["a"], strict=True)) == {(1, 1), (1, 2), (2, 3)}

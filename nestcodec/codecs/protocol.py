@@ -120,7 +120,8 @@ class Codec(ABC):
     @property
     def children(self) -> Mapping[str, "Codec"]:
         """The codecs inside. An only child with no name is printed on its parent's line."""
-        names = [field.name for field in dataclasses.fields(self)] if dataclasses.is_dataclass(self) else []
+        settings: Any = self
+        names = [field.name for field in dataclasses.fields(settings)] if dataclasses.is_dataclass(settings) else []
         return {name: child for name in names if isinstance(child := getattr(self, name), Codec)}
 
     def with_children(self, children: Mapping[str, "Codec"]) -> Self:

@@ -211,7 +211,7 @@ def _under_name(part: Tree, value: Tree, child: Outline) -> Outline:
 
 
 def _alike(first: Tree, second: Tree) -> bool:
-    return jax.tree.structure(first) == jax.tree.structure(second)
+    return len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
 
 
 def _inside(commands: Sequence[Command], step: str) -> list[Command]:
