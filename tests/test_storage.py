@@ -5,22 +5,31 @@ import lzma
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import safetensors.numpy
+from delimited import DelimitedCodec
 from own_codec import PoissonCodec
+from pair import PairCodec
 from scipy import stats
 
 import nestcodec as nc
 from nestcodec import storage
-from nestcodec.codecs import fields, stacking
-from nestcodec.codecs.scale import Scale
-from nestcodec.schemas import alike
-from nestcodec.storage import restoration
+from nestcodec.codecs import categorical
+from nestcodec.codecs.numerical import Marginal
+from nestcodec.codecs.numerical import codec as numerical
+from nestcodec.codecs.structs import fields, stacking
+from nestcodec.common.history import History
+from nestcodec.runtime.compiled import initial_params, is_fixed
+from nestcodec.schemas.bindings import base
+from nestcodec.schemas.infer import infer
+from nestcodec.schemas.types import record_type
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = [f"{file.parent.name}/{file.name.split('.')[0]}" for file in sorted(FIXTURES.glob("*/*.model.xz"))]
@@ -42,6 +51,11 @@ def check_scores(model, stem):
     expected = nc.read(scored)
     assert model.schema == expected.drop_columns("log_prob").schema
     np.testing.assert_allclose(model.log_prob(expected), expected["log_prob"], rtol=1e-4, atol=2e-3)
+
+
+def layout(params):
+    leaves, tree = jax.tree.flatten(params)
+    return tree, [(np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves]
 
 
 def margins(array):
@@ -72,6 +86,7 @@ def test_a_model_of_every_format_opens_whole_and_saves_again(name, tmp_path):
     opened(name, tmp_path).save(tmp_path / "again")
     model = nc.load(tmp_path / "again", [PoissonCodec])
     check_scores(model, FIXTURES / name)
+    assert layout(model.params) == layout(initial_params(model.codec, 0))
     assert str(model) == (FIXTURES / f"{name}.txt").read_text("utf-8")
     model.save(tmp_path / "once more")
     assert (tmp_path / "once more").read_bytes() == (tmp_path / "again").read_bytes()
@@ -94,17 +109,18 @@ def test_the_released_models_mean_the_same(name, shared_data):
 
 @pytest.mark.parametrize("name", ["format-1/leaves", "format-1/structs", pytest.param("format-2/leaves", marks=slow)])
 def test_a_change_of_defaults_or_of_stacking_leaves_old_models_alone(name, tmp_path, monkeypatch):
-    def warps(scale):
+    def warps(marginal):
         raise AssertionError("the warps were worked out again")
 
     defaults = {6.0: 1.0, (3.0, 5.0): (0.5, 0.5), 5: 2}
     changed = tuple(defaults.get(value, value) for value in nc.NumericalCodec.__init__.__defaults__)
     monkeypatch.setattr(nc.NumericalCodec.__init__, "__defaults__", changed)
     assert nc.NumericalCodec().blend_rate == 1
-    monkeypatch.setattr(Scale, "_warps", warps)
+    monkeypatch.setattr(Marginal, "_warps", warps)
     monkeypatch.setattr(stacking, "_COMPOSITES_WORTH_STACKING", 100)
     monkeypatch.setattr(fields, "_MOST_FIELDS_FOR_EDGES", 1)
-    monkeypatch.setattr(alike, "_CLASSES_WORTH_A_LEAF", 0)
+    for module in (categorical, numerical):
+        monkeypatch.setattr(module, "CLASSES_WORTH_A_COMPILATION", 0)
     check_scores(opened(name, tmp_path), FIXTURES / name)
 
 
@@ -114,9 +130,9 @@ def test_the_newest_fixtures_hold_every_mechanism_and_name_no_class():
         tensors = safetensors.numpy.load(content(name))
         description = tensors["description"].tobytes().decode()
         json.loads(description, object_hook=lambda node: kinds.add((node.get("kind"), node.get("version"))))
-        assert not any(word in description.replace("PoissonCodec", "") for word in ("Codec", "Adapter", "padding"))
+        assert not any(word in description.replace("PoissonCodec", "") for word in ("Codec", "Binding", "padding"))
         assert not any("groups" in key for key in tensors)
-    assert kinds >= set(restoration._MECHANISMS)
+    assert kinds >= {kind for kind, cls in base._BY_KIND.items() if cls.__module__.startswith("nestcodec.")}
 
 
 SAVE = """
@@ -202,3 +218,88 @@ def test_a_codec_of_ones_own_trains_answers_and_loads_only_with_its_class(tmp_pa
     assert loaded.codec.fields["calls"].most == 60
     assert loaded.effect("calls", {"busy": True}, {"busy": False}, data, 0, n=9000).value == pytest.approx(4, abs=0.3)
     assert np.mean(loaded.sample(300, given={"calls": nc.Range(low=8)}, seed=0)["busy"].to_numpy()) > 0.95
+
+
+def with_random_weights(table, fields):
+    """Training is not needed to tell whether each weight comes back to its place."""
+    records = table.to_struct_array().combine_chunks().cast(record_type(table.schema))
+    binding, rng = infer(nc.StructCodec(fields, width=4, layers=1), table.schema, records, {}), np.random.default_rng(0)
+
+    def moved(path, leaf):
+        return leaf if is_fixed(path) else leaf + 0.1 * rng.standard_normal(np.shape(leaf), np.float32)
+
+    params = jax.tree.map_with_path(moved, initial_params(binding.codec, 1))
+    return nc.Model(table.schema, binding, params, History(), [])
+
+
+def check_reloads(model, table, classes, folder):
+    """Give the loaded model and the names of its weights."""
+    model.save(folder / "model")
+    loaded = nc.load(folder / "model", classes)
+    assert layout(loaded.params) == layout(initial_params(loaded.codec, 0))
+    np.testing.assert_allclose(loaded.log_prob(table[:20]), model.log_prob(table[:20]), rtol=1e-4)
+    loaded.save(folder / "again")
+    assert (folder / "again").read_bytes() == (folder / "model").read_bytes()
+    return loaded, {name.removeprefix("weights") for name in safetensors.numpy.load_file(folder / "model")}
+
+
+class StackingPair(PairCodec):
+    @property
+    def signature(self):
+        return self.first.signature, self.second.signature, self.width
+
+
+def test_composites_of_ones_own_load_whether_or_not_they_stack(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pa.table({name: [[{"on": on} for on in row] for row in rng.random((200, 2)) < 0.5] for name in "abcde"})
+    inside = nc.StructCodec({"on": nc.CategoricalCodec()}, width=4, layers=1)
+    model = with_random_weights(table, dict.fromkeys("abcde", StackingPair(inside, inside, width=4)))
+    assert len(model.codec.execution.groups) == 1
+    loaded, names = check_reloads(model, table, [StackingPair], tmp_path)
+    assert {"/c:second/on#logits", "/c:first#summary.out", "/c#layers/first/weights"} <= names
+    assert not any("groups" in name or nc.FIXED in name for name in names)
+    monkeypatch.setattr(StackingPair, "signature", None)
+    apart = nc.load(tmp_path / "model", [StackingPair])
+    assert len(apart.codec.execution.groups) == 5
+    np.testing.assert_allclose(apart.log_prob(table[:20]), loaded.log_prob(table[:20]), rtol=1e-4)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixed(nc.WrapperCodec):
+    """Mixes the condition by a learned gain and a random matrix, which lie beside the child's parameters."""
+
+    def init(self, rng, socket):
+        matrix = rng.standard_normal((socket.condition_size,) * 2, np.float32)
+        return self.inner.init(rng, socket) | {"mixer": {"gain": np.float32(1), nc.FIXED: {"matrix": matrix}}}
+
+    def _mixed(self, params, context):
+        return context._replace(vector=params["mixer"]["gain"] * context.vector @ params["mixer"][nc.FIXED]["matrix"])
+
+    def predict(self, params, context, h):
+        return self.inner.predict(params, self._mixed(params, context), h)
+
+    def sample(self, params, noise, context, plan):
+        return self.inner.sample(params, noise, self._mixed(params, context), plan)
+
+
+def test_wrappers_load_with_their_children_and_their_own_tables(tmp_path):
+    rng = np.random.default_rng(0)
+    codes = [f"{'AB'[a]}-{'xyz'[b]}" for a, b in rng.integers([2, 3], size=(200, 2))]
+    table = pa.table({"code": codes, "x": pa.array(rng.normal(size=200), mask=rng.random(200) < 0.3)})
+    parts = nc.StructCodec(dict.fromkeys(["inner", "shelf"], nc.CategoricalCodec()), width=4, layers=1)
+    model = with_random_weights(table, {"code": DelimitedCodec(parts), "x": Mixed(nc.NumericalCodec())})
+    _, names = check_reloads(model, table, [DelimitedCodec, Mixed], tmp_path)
+    assert {"/code:inner/shelf#logits", "/x:inner#mixture"} <= names
+    own = {name for name in names if name.startswith("/x#") and "decoder" not in name}
+    assert own == {"/x#present", "/x#mixer/gain", "/x#mixer/fixed/matrix"}
+
+
+class Hidden(nc.WrapperCodec):
+    def init(self, rng, socket):
+        return {"elsewhere": self.inner.init(rng, socket)}
+
+
+def test_a_wrapper_must_say_where_its_childs_parameters_lie(tmp_path):
+    model = with_random_weights(pa.table({"on": [True, False] * 9}), {"on": Hidden(nc.CategoricalCodec())})
+    with pytest.raises(nc.NestcodecError, match=r"Hidden keeps the parameters of 'inner'.*`parts`"):
+        model.save(tmp_path / "model")

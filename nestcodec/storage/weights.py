@@ -19,7 +19,6 @@ from nestcodec.codecs import (
     ListCodec,
     NumericalCodec,
     OptionalCodec,
-    WrapperCodec,
 )
 from nestcodec.codecs.numerical.heads import Heads
 from nestcodec.codecs.protocol import FIXED, Params
@@ -96,16 +95,20 @@ def _weights(codec: Codec, params: Parameters) -> Named:
     """A user's codec keeps the names that it gave its own parameters. Its children's go where they would anywhere."""
     own = params.names()
     for name, part in codec.parts(_Route(), _Route()).items():
-        route = part.params.keys
-        is_nested = any(f"{key}/".startswith(route) for key in own) and type(codec).init is not WrapperCodec.init
-        route = route if is_nested or len(codec.children) > 1 else ""
-        path = f"{params.path}:{quote(name, safe=' ')}"
-        yield from _weights(part.codec, replace(params, prefix=params.prefix + route, path=path, embedded=True))
+        route, path = part.params.keys, f"{params.path}:{quote(name, safe=' ')}"
+        if len(codec.children) == 1 and not any(f"{key}/".startswith(route) for key in own):
+            route = ""
+        try:
+            yield from _weights(part.codec, replace(params, prefix=params.prefix + route, path=path, embedded=True))
+        except KeyError as error:
+            raise NestcodecError(
+                f"A {type(codec).__name__} keeps the parameters of {name!r} where `parts` does not say. Override it."
+            ) from error
         if route:
             own = [key for key in own if not f"{key}/".startswith(route)]
         else:  # a wrapper has its child's parameters, and may add some beside them
-            childs = {key.split("/")[0] for key in own if params.prefix + key in params.taken} | {FIXED}
-            own = [key for key in own if key.split("/")[0] not in childs]
+            inherited = {key.split("/")[0] for key in own if params.prefix + key in params.taken} | {FIXED}
+            own = [key for key in own if key.split("/")[0] not in inherited]
     yield from params.named(**{name: params[name] for name in own})
 
 
