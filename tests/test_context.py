@@ -83,6 +83,28 @@ def test_a_list_reaches_the_items_of_another_as_a_memory():
     testing.given_values_weigh_their_probability(specimen)
 
 
+class Vector(WrapperCodec):
+    """Holds each of its inner codec's numbers in a vector of one."""
+
+    def blank(self, rows, capacity=1):
+        return self.inner.blank(rows)[:, None]
+
+    def sample(self, params, noise, context, plan):
+        draw = self.inner.sample(params, noise, context, plan)
+        return draw._replace(value=draw.value[:, None])
+
+
+class NearVector(Near):
+    def predict(self, params, context, h):
+        return context.references[0].coarse.reshape(-1)
+
+
+def test_a_vector_reaches_the_field_that_refers_to_it():
+    codec = nc.StructCodec({"a": nc.NumericalCodec(), "vector": Vector(Near(("a",))), "b": NearVector(("vector",))})
+    x = testing.Specimen(codec, seed=0, rows=64).draw.value
+    assert_near(x["b"], x["vector"][:, 0])
+
+
 def test_a_field_may_refer_to_its_parents_alone():
     codec = nc.CausalStructCodec({"a": nc.NumericalCodec(), "b": Chain(coin(), Near(("a",)))}, ["a", "b"])
     with pytest.raises(nc.NestcodecError, match="'b' refers to 'a', which is not among its parents"):

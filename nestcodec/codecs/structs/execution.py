@@ -57,7 +57,7 @@ class Execution:
                     "draw that field first."
                 )
         self.outer_references = tuple(dict.fromkeys(path for name, path in asked if not self._is_inner(name, path)))
-        self._scalars = {path[0] for _, path in inner if is_exact(_exact_shapes(fields[path[0]]))}
+        self._scalars = {path[0] for _, path in inner if _is_scalar(fields[path[0]])}
         self.others = {path[0] for _, path in inner} - self._scalars
         # A stack looks each member's references up in one table, which holds single numbers and classes.
         special = {name for name, path in asked if not (self._is_inner(name, path) and path[0] in self._scalars)}
@@ -128,8 +128,9 @@ class Execution:
         return tuple(map(look_up, self._references[name]))
 
 
-def _exact_shapes(codec: Codec) -> Tree:
-    return jax.eval_shape(lambda: exact_values(codec.blank(1), with_lists=True))
+def _is_scalar(codec: Codec) -> bool:
+    exact = jax.eval_shape(lambda: exact_values(codec.blank(1), with_lists=True))
+    return is_exact(exact) and exact.known.shape == (1,)
 
 
 def _looked_up(known: Known, nodes: Array) -> Exact:
