@@ -111,6 +111,13 @@ def test_a_field_may_refer_to_its_parents_alone():
         codec.shapes(1)
 
 
+def test_a_reference_to_no_field_is_named():
+    codec = nc.StructCodec({"a": Near(("typo",))})
+    specimen = testing.Specimen(codec, seed=0, rows=8)
+    with pytest.raises(nc.NestcodecError, match="'a' refers to 'typo', but no struct around it"):
+        codec.sample(specimen.params, specimen.noise, Context(specimen.c), Plan(specimen.everyone))
+
+
 def test_with_references_a_field_still_ignores_all_but_its_parents():
     """The numbers run in one stack, which looks their references up in a table of all the fields."""
     edges = {("a", "b"), ("b", "c"), ("a", "d"), ("e", "d")}

@@ -120,6 +120,11 @@ class Execution:
 
         def look_up(path: Path) -> Tree:
             if not self._is_inner(name, path):
+                if path not in known.outer:
+                    raise NestcodecError(
+                        f"Field {name!r} refers to {dotted(path)!r}, but no struct around it has another field "
+                        f"{path[0]!r}. Mend the path."
+                    )
                 return known.outer[path]
             if path[0] in self._scalars:
                 return _looked_up(known, np.array(self.nodes[path[0]]))
