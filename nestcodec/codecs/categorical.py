@@ -156,7 +156,7 @@ class CategoricalCodec(LeafCodec):
         below = jnp.where(jnp.arange(self._classes)[:, None] < x.category[None], probabilities, 0.0).sum(axis=0)
         return below, below + jnp.where(self._is(x), probabilities, 0.0).sum(axis=0)
 
-    def _drawable(self, params: Params, d: Classes, rare_too: Array) -> Array:
+    def _drawable(self, params: Params, d: Classes, rare_too: Array | bool) -> Array:
         """Give the probabilities [K, B] that sampling uses, up to a factor."""
         allowed = (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"] | rare_too
         return jnp.where(allowed, jnp.exp(d.log_probs.T), 0.0)

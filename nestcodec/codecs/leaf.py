@@ -71,11 +71,11 @@ class LeafCodec(Codec):
         def log_ratio(value: Tree) -> Array:
             return self.log_prob(params, value, d) - self.log_prob(params, value, factual)
 
-        def unsettled(state: tuple[Array, Tree, Array]) -> Array:
+        def unsettled(state: tuple[jax.Array, Tree, jax.Array]) -> jax.Array:
             tries, _, settled = state
             return (tries < _COUPLING_TRIES) & ~settled.all()
 
-        def attempt(state: tuple[Array, Tree, Array]) -> tuple[Array, Tree, Array]:
+        def attempt(state: tuple[jax.Array, Tree, jax.Array]) -> tuple[jax.Array, Tree, jax.Array]:
             tries, value, settled = state
             fresh = self.draw(params, noise.fold(2 * tries), d)
             accepted = jnp.log(noise.fold(2 * tries + 1).uniform()) > -log_ratio(fresh)

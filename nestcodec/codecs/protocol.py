@@ -6,6 +6,8 @@ Axes: B rows, C the width of the conditioning vector, E the width of an embeddin
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -43,7 +45,7 @@ def is_loss(node: Tree) -> bool:
 def total_loss(losses: Tree) -> Array:
     """Add a tree of losses up to one number for each row."""
     nats = [node.nats if is_loss(node) else node for node in jax.tree.leaves(losses, is_leaf=is_loss)]
-    return sum(part.sum(axis=tuple(range(1, part.ndim))) for part in nats)
+    return reduce(add, (part.sum(axis=tuple(range(1, part.ndim))) for part in nats))
 
 
 class Part(NamedTuple):

@@ -99,7 +99,7 @@ class NodeLayers(hk.Module):
             for n in range(layers - 1)
         ]
 
-    def __call__(self, first: Array, node: Array = None) -> Array:
+    def __call__(self, first: Array, node: Array | None = None) -> Array:
         bias, layers = jax.tree.map(lambda part: part if node is None else one(part, node), (self.bias, self.layers))
         first += bias
         hidden = activation(first)

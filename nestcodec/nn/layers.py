@@ -21,16 +21,16 @@ from nestcodec.nn.types import Array
 class Start:
     """An initialiser: normal draws around `mean`. `Pure.init` supplies the generator."""
 
-    deviation: Array = 0.0
-    mean: Array = 0.0
+    deviation: Array | float = 0.0
+    mean: Array | float = 0.0
     rng: np.random.Generator | None = None
 
-    def __call__(self, shape: Sequence[int], dtype: Any) -> Array:
+    def __call__(self, shape: Sequence[int], dtype: Any) -> Any:  # Haiku's types allow no NumPy array
         draws = 0.0 if self.rng is None else self.rng.standard_normal(shape, np.float32)
         return np.broadcast_to(self.mean + self.deviation * draws, shape).astype(dtype)
 
 
-def parameter(name: str, shape: Sequence[int], deviation: Array = 0.0, mean: Array = 0.0) -> Array:
+def parameter(name: str, shape: Sequence[int], deviation: Array | float = 0.0, mean: Array | float = 0.0) -> Array:
     return hk.get_parameter(name, shape, init=Start(deviation, mean))
 
 
@@ -41,7 +41,7 @@ class Pure:
         self._build = partial(module, *args, **kwargs)
 
     def init(self, rng: np.random.Generator) -> hk.Params:
-        def create(proceed: Callable[..., Array], shape: Any, dtype: Any, start: Any, context: Any) -> Array:
+        def create(proceed: Callable[..., jax.Array], shape: Any, dtype: Any, start: Any, context: Any) -> jax.Array:
             return proceed(shape, dtype, Start(start.deviation, start.mean, rng))
 
         def build() -> None:
@@ -75,7 +75,9 @@ log_sum_exp.defjvps(lambda tangent, result, logits: jnp.sum(tangent * jnp.exp(lo
 
 
 class Dense(hk.Module):
-    def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: Array = 0.0, name: str = "dense") -> None:
+    def __init__(
+        self, inputs: int, outputs: int, gain: float = 1.0, bias: Array | float = 0.0, name: str = "dense"
+    ) -> None:
         super().__init__(name)
         self.weights = parameter("weights", (outputs, inputs), gain / max(inputs, 1) ** 0.5)
         self.bias = parameter("bias", (1, outputs), mean=bias)
@@ -120,8 +122,8 @@ class Outputs(NamedTuple):
     """A number of outputs, and where their slopes on the linear channel and their biases start."""
 
     size: int
-    trend: Array = 0.0
-    bias: Array = 0.0
+    trend: Array | float = 0.0
+    bias: Array | float = 0.0
 
 
 def _product(weights: Array, columns: Array) -> Array:

@@ -34,7 +34,7 @@ class Noise(NamedTuple):
         keys = numbers.astype(np.uint64) * (stride | np.uint64(1)) + offset
         return Noise((keys >> np.uint64(32)).astype(np.uint32), keys.astype(np.uint32))
 
-    def fold(self, label: Array) -> "Noise":
+    def fold(self, label: Array | int) -> "Noise":
         """Derive independent keys, one set for each integer `label`."""
         salt = (jnp.asarray(label).astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9)
         low = self.low ^ _scramble(self.high + salt)

@@ -47,7 +47,7 @@ class PooledDecoder(Decoder):
         self.nodes = NodeLayers(nodes, width, sizes.layers)
         self.pool_scale = (np.maximum(self.routes.prefix, 1) ** -0.5).astype(np.float32)[:, None, None]
 
-    def _read(self, columns: Array, pools: Array, node: Array = None) -> Array:
+    def _read(self, columns: Array, pools: Array, node: Array | None = None) -> Array:
         direct = self.routes.columns if node is None else self.wiring.drawn_place[self.routes.columns]
         tables = (self.weights, direct, self.routes.real, self.pool_scale)
         weights, direct, real, scale = tables if node is None else (one(table, node) for table in tables)

@@ -23,12 +23,12 @@ def describe_position(count: Array) -> Array:
 class Past(NamedTuple):
     """All that the next item knows of the earlier ones."""
 
-    count: Array
+    length: Array
     last: Array  # the latest item's embedding
     state: Array
 
     def vector(self) -> Array:
-        return jnp.concatenate([describe_position(self.count), self.last, self.state], axis=1)
+        return jnp.concatenate([describe_position(self.length), self.last, self.state], axis=1)
 
 
 class Recurrence(hk.Module):
@@ -54,7 +54,7 @@ class Recurrence(hk.Module):
         return keep, (1 - keep) * self.news(jnp.concatenate([embedding, hidden], axis=1))
 
 
-def shifted(rows: Array, distance: Array = 1) -> Array:
+def shifted(rows: Array, distance: Array | int = 1) -> Array:
     """Move rows down by `distance`, filling the top with zeros."""
     return jax.lax.dynamic_slice_in_dim(jnp.concatenate([jnp.zeros_like(rows), rows]), len(rows) - distance, len(rows))
 

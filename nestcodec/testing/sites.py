@@ -8,7 +8,7 @@ import numpy as np
 
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Code, Number, count_rows, is_scalar, map_rows
-from nestcodec.nn.types import Tree
+from nestcodec.nn.types import Array, Tree
 
 Steps = tuple[str | int, ...]
 
@@ -73,7 +73,7 @@ def as_numbers(x: Tree) -> np.ndarray:
     return x.joined() if isinstance(x, Number) else np.asarray(x.category if isinstance(x, Code) else x, np.float64)
 
 
-def rows_of(x: Tree, rows: np.ndarray) -> Tree:
+def rows_of(x: Tree, rows: Array) -> Tree:
     return map_rows(lambda array: array.take(rows, axis=0, mode="clip"), x)
 
 

@@ -109,7 +109,7 @@ class Specimen:
         require(not draw.report.overflowed.any(), _OVERFLOW)
         return draw
 
-    def losses(self, x: Tree, params: Params = None, c: Array = None) -> np.ndarray:
+    def losses(self, x: Tree, params: Params = None, c: Array | None = None) -> np.ndarray:
         return np.asarray(self.score(params or self.params, self.c if c is None else c, x)[0], np.float64)
 
     def sites(self, x: Tree) -> list[Site]:
@@ -119,7 +119,7 @@ class Specimen:
         return None if self.outline is None else self.outline.instructions(x, actions, commands)
 
     def obey(
-        self, *commands: Command, whole: Array = Action.FREE, x: Tree = None, noise: Noise | None = None
+        self, *commands: Command, whole: Array | Action = Action.FREE, x: Tree = None, noise: Noise | None = None
     ) -> Outcome:
         """Sample under the commands. At all other sites, x or else the sample gets the action `whole`."""
         # Instructions can make lists longer, and then fewer rows fit.

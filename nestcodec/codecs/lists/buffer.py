@@ -11,7 +11,7 @@ from nestcodec.nn.types import Array, Tree
 
 class Buffer(NamedTuple):
     rows: Tree
-    count: Array
+    size: Array
     inner: tuple["Buffer", ...]  # the items of each list in `rows`, which itself holds only starts and lengths
     full: Array  # a block did not fit
 
@@ -32,15 +32,15 @@ class Buffer(NamedTuple):
             if is_ragged(node):
                 items = self.inner[len(inner)]
                 inner.append(items.append(node.items, jnp.max(node.starts + node.lengths)))
-                nodes[number] = Ragged(node.starts + items.count, node.lengths, None)
+                nodes[number] = Ragged(node.starts + items.size, node.lengths, None)
         block = jax.tree.unflatten(structure, nodes)
-        full = self.full | (self.count + count > count_rows(self.rows) - count_rows(block))
+        full = self.full | (self.size + count > count_rows(self.rows) - count_rows(block))
         for items in inner:
             full |= items.full
         rows = jax.tree.map(
-            lambda to, new: jax.lax.dynamic_update_slice_in_dim(to, new, self.count, 0), self.rows, block
+            lambda to, new: jax.lax.dynamic_update_slice_in_dim(to, new, self.size, 0), self.rows, block
         )
-        return Buffer(rows, self.count + count, tuple(inner), full)
+        return Buffer(rows, self.size + count, tuple(inner), full)
 
     def contents(self, blank: Tree) -> Tree:
         """Give what was added, in the shape of `blank`."""

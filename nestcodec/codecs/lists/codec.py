@@ -167,8 +167,8 @@ class ListCodec(Codec):
     def another(self, params: Params, c: Array, past: Past) -> Bernoulli:
         inputs = jnp.concatenate([c, past.vector()], axis=1)
         hidden = Pure(Conditioner, inputs.shape[1], self.stop_width)(params["stop"], inputs)
-        d = BERNOULLI.distribution(params["head"], hidden, take(params[FIXED]["another"], past.count))
-        forced = jnp.where(past.count >= self.cap, NEVER, jnp.where(past.count < self.least, -NEVER, d.logit))
+        d = BERNOULLI.distribution(params["head"], hidden, take(params[FIXED]["another"], past.length))
+        forced = jnp.where(past.length >= self.cap, NEVER, jnp.where(past.length < self.least, -NEVER, d.logit))
         return d._replace(logit=forced)
 
     def item_condition(self, params: Params, c: Array, past: Past) -> Array:
@@ -191,7 +191,7 @@ class ListCodec(Codec):
     def predict(self, params: Params, context: Context, h: Ragged) -> ListDistribution:
         items, context, rows = h.items, self._narrowed(params, context), len(h.lengths)
         owners = context.at(items.places.owner)
-        before = masked(items.after.count > 1, jax.tree.map(shifted, items.after))
+        before = masked(items.after.length > 1, jax.tree.map(shifted, items.after))
         vector = self.item_condition(params, owners.vector, before)
         item = self.item.predict(params["item"], Context(vector, owners.references, items.previous), items.h)
         # One call serves for "is there a first?" and for every "is there another?".

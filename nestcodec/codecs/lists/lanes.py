@@ -106,17 +106,17 @@ class LaneSampler:
         """Draw "is there another?" for the lists numbered `owner`. `noise` and `c` have a row for each of those."""
         lists, plan = self.lists, self._plan(jnp.ones(len(owner), bool), owner, changed)
         if plan.instructions is not None:
-            plan = plan.but(instructions=plan.instructions.at(owner, past.count).exists)
+            plan = plan.but(instructions=plan.instructions.at(owner, past.length).exists)
         if plan.factual is not None:
             x, d, known, source = take(plan.factual, owner)
-            then = select(past.count == 0, d.first, take(d.positions.items.another, x.starts + past.count - 1))
-            plan = plan.but(factual=Factual(past.count < x.lengths, then, known & (past.count <= x.lengths), source))
-        another, report = BERNOULLI.answer(noise.fold(2 * past.count), lists.another(self.params, c, past), plan)
-        capped = (past.count >= lists.cap) & (lists.least < lists.cap)
-        return another & (past.count < lists.cap), report._replace(capped=capped)
+            then = select(past.length == 0, d.first, take(d.positions.items.another, x.starts + past.length - 1))
+            plan = plan.but(factual=Factual(past.length < x.lengths, then, known & (past.length <= x.lengths), source))
+        another, report = BERNOULLI.answer(noise.fold(2 * past.length), lists.another(self.params, c, past), plan)
+        capped = (past.length >= lists.cap) & (lists.least < lists.cap)
+        return another & (past.length < lists.cap), report._replace(capped=capped)
 
     def _item_plan(self, lanes: Lanes) -> Plan:
-        plan, position = self._plan(lanes.busy, lanes.owner, lanes.report.changed), lanes.past.count
+        plan, position = self._plan(lanes.busy, lanes.owner, lanes.report.changed), lanes.past.length
         if plan.instructions is not None:
             plan = plan.but(instructions=plan.instructions.at(lanes.owner, position).item)
         if plan.factual is not None:
@@ -131,9 +131,9 @@ class LaneSampler:
         lists, params, past = self.lists, self.params, lanes.past
         noise, owners = take(self.noise, lanes.owner), self.context.at(lanes.owner)
         context = Context(lists.item_condition(params, owners.vector, past), owners.references, lanes.previous)
-        draw = lists.item.sample(params["item"], noise.fold(2 * past.count + 1), context, self._item_plan(lanes))
-        keep, added = lists.recurrence(params["history"], draw.embedding, past.count)
-        past, report = Past(past.count + 1, draw.embedding, keep * past.state + added), lanes.report.merge(draw.report)
+        draw = lists.item.sample(params["item"], noise.fold(2 * past.length + 1), context, self._item_plan(lanes))
+        keep, added = lists.recurrence(params["history"], draw.embedding, past.length)
+        past, report = Past(past.length + 1, draw.embedding, keep * past.state + added), lanes.report.merge(draw.report)
         another, noticed = self._continue(noise, owners.vector, lanes.owner, past, report.changed)
         latest = exact_values(draw.value, lanes.busy)
         previous = jax.tree.map(lambda new, old: select(new.known, new, old), latest, lanes.previous, is_leaf=is_exact)
@@ -159,7 +159,7 @@ class LaneSampler:
             ticket = served + jnp.cumsum(~lanes.busy, dtype=jnp.int32) - 1
             lanes = select(lanes.busy, lanes, fresh._replace(busy=ticket < waiting, owner=take(queue, ticket)))
             lanes, draw, another = self._advance(lanes)
-            block, count = Written(draw.value, draw.source, lanes.owner, lanes.past.count - 1), jnp.sum(lanes.busy)
+            block, count = Written(draw.value, draw.source, lanes.owner, lanes.past.length - 1), jnp.sum(lanes.busy)
             written = written.append(compact(block, jnp.nonzero(lanes.busy, size=width)[0], count), count)
             done = jnp.where(lanes.busy & ~another, lanes.owner, rows)
             ended = jax.tree.map(
@@ -174,7 +174,7 @@ class LaneSampler:
         blank = self._unwritten(lists.blank(rows, plan.capacity).items)
         empty = Buffer.like(blank, self._unwritten(lists.item.blank(width, plan.capacity)))
         _, _, written, ended = jax.lax.while_loop(unfinished, step, Progress(fresh, jnp.int32(0), empty, nothing))
-        drawn, report = _in_order(written.contents(blank), written.count, ended.past.count), report.merge(ended.report)
+        drawn, report = _in_order(written.contents(blank), written.size, ended.past.length), report.merge(ended.report)
         return Draw(
             drawn._replace(items=drawn.items.value),
             drawn._replace(items=drawn.items.source) if plan.copies else None,

@@ -94,14 +94,14 @@ class Marginal:
         rest = 1e-8 if self.closed else max(1 - np.sum(self.shares), 1e-6)
         return {
             "segments": np.pad(segments, ((0, knots_kept - len(segments)), (0, 0)), "edge").astype(np.float32),
-            "centre": np.array(Number.split(np.float64(centre))[:2]),
+            "centre": np.array(Number.split(np.array(centre, np.float64))[:2]),
             "bounds": np.clip(np.array([self.low, self.high]) - centre, -FAR, FAR).astype(np.float32),
             "reach": np.array(reach, np.float32),
             "closed": np.array(self.closed),
             "standard": np.array([mean, deviation], np.float32),
             "atoms": padded(np.asarray(self.atoms) - centre, atoms, FAR),
             "log_shares": padded(np.log(self.shares), atoms, 0.0),
-            "log_rest": np.float32(np.log(rest)),
+            "log_rest": np.array(np.log(rest), np.float32),
         }
 
     def _moments(self, centre: float) -> tuple[float, float]:
