@@ -10,7 +10,7 @@ import pytest
 
 import nestcodec as nc
 from nestcodec.files import as_table
-from nestcodec.queries.wishes import read_do, read_given
+from nestcodec.queries.instructions import read_do, read_given
 from nestcodec.schemas.types import as_records, record_type
 
 PARIS, CENTS = pa.timestamp("s", "Europe/Paris"), pa.decimal128(9, 2)

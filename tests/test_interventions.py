@@ -143,7 +143,7 @@ def test_an_effect_that_skips_what_cannot_reach_the_outcome_equals_the_whole_sam
     data = pa.table({"dose": dose, "notes": notes, "cost": dose + rng.normal(size=300), "care": [{"x": 1.5}] * 300})
     model = nc.fit(data, [("dose", "care"), ("care", "cost"), ("dose", "cost"), ("cost", "notes")], max_epochs=3)
     arms = {"dose": True}, {"dose": False}
-    assert needless(model.adapter, [], ("cost",)) == {"notes"}
+    assert needless(model.binding, [], ("cost",)) == {"notes"}
     treated, untreated = (pc.mean(model.sample(500, do, seed=1)["cost"]).as_py() for do in arms)
     assert model.effect("cost", *arms, seed=1, n=500).value == pytest.approx(treated - untreated, abs=1e-4)
 

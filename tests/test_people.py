@@ -15,11 +15,10 @@ import pytest
 import nestcodec as nc
 from nestcodec.privacy.identifiers import key_kind, personal_kind
 from nestcodec.schemas.build import draft
-from nestcodec.schemas.infer import infer
-from nestcodec.schemas.metadata import released_labels
-from nestcodec.schemas.nested import bare
-from nestcodec.schemas.people import Declared, survey
+from nestcodec.schemas.infer import declared_in, infer
 from nestcodec.schemas.stand_ins import stand_in_values
+from nestcodec.schemas.statistics import Declared
+from nestcodec.schemas.statistics.people import survey
 from nestcodec.schemas.types import as_records
 from nestcodec.training.corpus import open_corpus
 
@@ -34,7 +33,7 @@ def words(rng, count, length=8):
 def inferred(columns, public=(), codecs=None):
     table = pa.table(columns)
     codec = draft(table.schema, None, None, codecs, None)
-    declared = Declared.of(codec, frozenset((name,) for name in public), None)
+    declared = declared_in(codec, frozenset((name,) for name in public), None)
     return infer(codec, table.schema, as_records(table, table.schema), {}, declared)
 
 
@@ -45,7 +44,7 @@ def counted_by(columns):
 
 
 def stand_ins(columns, name="x", **options):
-    leaf = next(adapter for adapter in map(bare, inferred(columns, **options).walk()) if adapter.path == (name,))
+    leaf = inferred(columns, **options).parts[name].content
     return stand_in_values(leaf.stand_ins, np.arange(leaf.codec.stand_ins), leaf.labels.type, 0).to_pylist()
 
 
@@ -56,8 +55,7 @@ def mostly_rare(values):
 
 def stored(root, *path):
     """Give the values that the model holds of a field."""
-    leaf = next(adapter for adapter in map(bare, root.walk()) if adapter.path == path and not adapter.parts)
-    leaf = getattr(leaf, "frequent", leaf)
+    leaf = next(binding.leaf for binding in root.walk() if binding.path == path and binding.leaf is not None)
     return set(getattr(leaf, "labels", getattr(leaf, "atoms", pa.nulls(0))).to_pylist())
 
 
@@ -290,7 +288,7 @@ def test_a_public_field_keeps_its_rarest_values_and_releases_no_other(rng, who):
 
 def test_a_few_odd_rows_get_no_stand_ins(rng):
     root = inferred({"sex": [*rng.choice(["male", "female"], 500), "mle", "fmale", "fmale"]})
-    assert released_labels(root)[("sex",)].to_pylist() == ["female", "male"]
+    assert root.released_labels()[("sex",)].to_pylist() == ["female", "male"]
     assert "rare" not in str(root.codec)
 
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 
 import nestcodec as nc
-from nestcodec.schemas.marginals import infer_scale, infer_survival
+from nestcodec.schemas.statistics.marginals import infer_marginal, infer_survival
 
 SECRET_NUMBER, SECRET_INSIDE, SECRET_LENGTH = 987_654.31, 43.217, 347
 SECRET_WORDS = ["Zqxjvk Wbfgh", "top-secret-diagnosis", "bcdfg hbcdf"]
@@ -45,9 +45,9 @@ def test_the_saved_file_holds_no_secret(model, tmp_path):
     for number in (SECRET_NUMBER, round(100 * SECRET_NUMBER), SECRET_INSIDE, round(1000 * SECRET_INSIDE)):
         assert np.float64(number).tobytes() not in content
         assert np.int64(number).tobytes() not in content or number == SECRET_INSIDE  # 43 is any number
-    notes = model.adapter.fields["notes"].codec
+    notes = model.binding.parts["notes"].codec
     assert len(notes.survival) < 20
-    assert not set("ZqxjvkW") & set(map(chr, model.adapter.fields["name"].spelling.item.labels.to_pylist()))
+    assert not set("ZqxjvkW") & set(map(chr, model.binding.parts["name"].spelling.item.labels.to_pylist()))
 
 
 def test_a_large_sample_holds_no_secret_and_no_marker(model):
@@ -76,7 +76,7 @@ def test_a_scale_stores_nothing_that_fewer_than_five_records_hold(seed):
     values = rng.lognormal(rng.integers(9), rng.random() * 2, len(owner)) * (rng.random(len(owner)) < 0.8)
     values[owner == 3] = values.max() * rng.choice([0.31, 7.7])
     values = np.round(values) if whole else values
-    scale = infer_scale(values, owner, whole)
+    scale = infer_marginal(values, owner, whole)
     rare = [value for value in np.unique(values) if len(np.unique(owner[values == value])) < 5 and value != 0]
     assert not np.isin([*scale.knots, *scale.atoms, scale.low, scale.high], rare).any()
     assert np.all(np.diff(scale.knots) > 0)

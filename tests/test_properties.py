@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from test_types import through_the_adapters
+from test_types import through_the_bindings
 
 import nestcodec as nc
 from nestcodec.codecs.values import Ragged
@@ -103,7 +103,7 @@ PAIR = pa.list_(pa.field("item", pa.int8(), False), 2)
 @example(repeated(pa.list_(pa.field("item", pa.struct([pa.field(n, pa.int8(), False) for n in "ab"]), False)), []))
 @given(tables())
 def test_any_table_comes_back_from_the_codecs_values(table):
-    assert_same(through_the_adapters(table), table)
+    assert_same(through_the_bindings(table), table)
 
 
 def ragged(lists, pack):

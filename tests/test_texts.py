@@ -23,7 +23,7 @@ def parcels(n, seed):
 @pytest.fixture(scope="module")
 def model():
     model = nc.fit(parcels(1500, 0), [("urgent", "parcels")], codecs={"parcels.code": "text"}, seed=0, max_epochs=15)
-    assert [group.names for group in model.codec.fields["parcels"].item.groups] == [("code", "word")]
+    assert [group.names for group in model.codec.fields["parcels"].item.execution.groups] == [("code", "word")]
     return model
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import nestcodec as nc
-from nestcodec.schemas.adapter import Rendering
+from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.build import draft
 from nestcodec.schemas.dictionaries import Vocabulary
 from nestcodec.schemas.infer import infer
@@ -62,19 +62,19 @@ NESTED = {
 }
 
 
-def through_the_adapters(table):
+def through_the_bindings(table):
     vocabulary = Vocabulary()
     records = as_records(table, table.schema, vocabulary.note)
     dictionaries = vocabulary.merged()
     root = infer(draft(table.schema, None, None, None, None), table.schema, records, dictionaries)
-    decoded = root.decode(root.encode(records), None, None, Rendering(0))
+    decoded = root.decode(Drawn(root.encode(records)), Rendering(0))
     return pa.Table.from_batches([as_batch(decoded, table.schema, dictionaries)])
 
 
 @pytest.mark.parametrize("name", [*LEAVES, *NESTED])
 def test_values_survive_the_trip_to_the_device_and_back(name):
     table = pa.table({"x": (LEAVES | NESTED)[name]}).slice(3)
-    back = through_the_adapters(table)
+    back = through_the_bindings(table)
     back.validate(full=True)
     assert back.schema == table.schema
     # As text, so that NaN equals NaN.
@@ -185,7 +185,7 @@ def parquet_files(shared_data):
 
 def test_the_parquet_formats_own_test_files_convert(shared_data):
     for name, table in parquet_files(shared_data):
-        back = through_the_adapters(table)
+        back = through_the_bindings(table)
         back.validate(full=True)
         assert back.schema == table.schema, name
 

@@ -41,6 +41,10 @@ class BernoulliCodec(LeafCodec):
     def draw(self, params: Params, noise: Noise, d: Bernoulli) -> Array:
         return noise.uniform() < jax.nn.sigmoid(d.logit)
 
+    def cdf(self, params: Params, x: Array, d: Bernoulli) -> tuple[Array, Array]:
+        no = jax.nn.sigmoid(-d.logit)
+        return jnp.where(x, no, 0.0), jnp.where(x, 1.0, no)
+
     def carry(self, params: Params, noise: Noise, x: Array, factual: Bernoulli, d: Bernoulli) -> Array:
         """With two classes, keeping the quantile is the same as keeping Gumbel noise."""
         then, uniform = jax.nn.sigmoid(factual.logit), noise.uniform()
