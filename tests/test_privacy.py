@@ -17,7 +17,7 @@ def planted():
     names = ["".join(rng.choice(list("bcdfgh"), 5)) + " " + "".join(rng.choice(list("bcdfgh"), 5)) for _ in range(n)]
     records = [
         {
-            "name": name,
+            "remark": name,
             "condition": str(rng.choice(["cold", "flu", "none"])),
             "pay": float(np.round(rng.lognormal(7, 0.5), 2)),
             "notes": [{"tag": str(rng.choice(["a", "b"])), "size": float(np.round(rng.normal(50, 9), 3))}]
@@ -26,7 +26,7 @@ def planted():
         for name in names
     ]
     for record in records[:4]:
-        record.update(name=SECRET_WORDS[2], condition=SECRET_WORDS[1], pay=SECRET_NUMBER)
+        record.update(remark=SECRET_WORDS[2], condition=SECRET_WORDS[1], pay=SECRET_NUMBER)
     records[9]["notes"] = [{"tag": SECRET_WORDS[0], "size": SECRET_INSIDE}] * SECRET_LENGTH
     return pa.Table.from_pylist(records)
 
@@ -47,7 +47,7 @@ def test_the_saved_file_holds_no_secret(model, tmp_path):
         assert np.int64(number).tobytes() not in content or number == SECRET_INSIDE  # 43 is any number
     notes = model.adapter.fields["notes"].codec
     assert len(notes.survival) < 20
-    assert not set("ZqxjvkW") & set(map(chr, model.adapter.fields["name"].spelling.item.labels.to_pylist()))
+    assert not set("ZqxjvkW") & set(map(chr, model.adapter.fields["remark"].spelling.item.labels.to_pylist()))
 
 
 def test_a_large_sample_holds_no_secret_and_no_marker(model):

@@ -128,8 +128,9 @@ def restore(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries, path
     nulls = array.is_null() if array.null_count else None
     if _is.is_struct(kind):
         unused, columns = ~valid_rows(array) if array.null_count else None, []
-        for field, column in zip(kind, array.flatten(), strict=True):  # null wherever the struct is
-            inner = (*path, field.name)
+        found = dict(zip(array.type.names, array.flatten(), strict=True))  # null wherever the struct is
+        for field in kind:
+            column, inner = found[field.name], (*path, field.name)
             column = column if unused is None else _filled(column, field, unused, dictionaries, inner)
             columns.append(restore(column, field.type, dictionaries, inner))
         return make_struct(kind, columns, len(array), nulls)
