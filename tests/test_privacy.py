@@ -55,7 +55,7 @@ def test_a_large_sample_holds_no_secret_and_no_marker(model):
     tags, sizes = pc.list_flatten(ours["notes"]).flatten()
     assert set(ours["condition"].to_pylist()) == {"cold", "flu", "none"}
     assert set(tags.to_pylist()) == {"a", "b"}
-    assert SECRET_WORDS[2] not in ours["name"].to_pylist()
+    assert SECRET_WORDS[2] not in ours["remark"].to_pylist()
     assert not np.isclose(ours["pay"], SECRET_NUMBER, rtol=0.5).any()
     assert np.sum(sizes.to_numpy() == SECRET_INSIDE) < 15  # about 4 by chance
     assert SECRET_LENGTH not in pc.list_value_length(ours["notes"]).to_pylist()
@@ -63,8 +63,8 @@ def test_a_large_sample_holds_no_secret_and_no_marker(model):
 
 def test_training_strings_are_no_likelier_than_like_strings(model):
     real = planted().slice(10)
-    unseen = real.set_column(0, "name", pc.utf8_reverse(real["name"]))
-    seen, fresh = (model.log_prob(table, by_field=True)["name"].to_numpy().mean() for table in (real, unseen))
+    unseen = real.set_column(0, "remark", pc.utf8_reverse(real["remark"]))
+    seen, fresh = (model.log_prob(table, by_field=True)["remark"].to_numpy().mean() for table in (real, unseen))
     assert seen - fresh < 0.2
 
 
