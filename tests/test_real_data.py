@@ -139,7 +139,7 @@ def test_text_is_spelled_like_the_real_text():
             pa.array(RNG.permutation(n) + 1).cast(pa.string()), pa.array(streets), " "
         )
     }
-    ours = nc.fit(data, seed=0, max_epochs=0.5).sample(2000, seed=0)
+    ours = nc.fit(data, codecs={"address": "text"}, seed=0, max_epochs=0.5).sample(2000, seed=0)
     ours.validate(full=True)
     assert pc.mean(pc.match_substring_regex(ours["address"], r"^\d+ (Ölweg|長安街|Main Street)$")).as_py() > 0.9
 
