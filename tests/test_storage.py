@@ -59,7 +59,10 @@ def margins(array):
 
 
 def check_distribution(model, stem):
-    tables = model.sample(1500, seed=1), nc.read(stem.with_name(f"{stem.name}.sample.parquet"))
+    recorded = nc.read(stem.with_name(f"{stem.name}.sample.parquet"))
+    # Keys count up, so each of our samples is as long as the recorded one.
+    samples = [model.sample(len(recorded), seed=seed) for seed in range(1, 2 + 1200 // len(recorded))]
+    tables = pa.concat_tables(samples), recorded
     for ours, theirs in zip(*(margins(table.to_struct_array().combine_chunks()) for table in tables), strict=True):
         ranks = np.unique(np.concatenate([ours, theirs]), return_inverse=True)[1]
         assert stats.ks_2samp(ranks[: len(ours)], ranks[len(ours) :], method="asymp").pvalue > 1e-5
