@@ -17,7 +17,7 @@ def planted():
     names = ["".join(rng.choice(list("bcdfgh"), 5)) + " " + "".join(rng.choice(list("bcdfgh"), 5)) for _ in range(n)]
     records = [
         {
-            "name": name,
+            "remark": name,
             "condition": str(rng.choice(["cold", "flu", "none"])),
             "pay": float(np.round(rng.lognormal(7, 0.5), 2)),
             "notes": [{"tag": str(rng.choice(["a", "b"])), "size": float(np.round(rng.normal(50, 9), 3))}]
@@ -26,7 +26,7 @@ def planted():
         for name in names
     ]
     for record in records[:4]:
-        record.update(name=SECRET_WORDS[2], condition=SECRET_WORDS[1], pay=SECRET_NUMBER)
+        record.update(remark=SECRET_WORDS[2], condition=SECRET_WORDS[1], pay=SECRET_NUMBER)
     records[9]["notes"] = [{"tag": SECRET_WORDS[0], "size": SECRET_INSIDE}] * SECRET_LENGTH
     return pa.Table.from_pylist(records)
 
@@ -47,7 +47,7 @@ def test_the_saved_file_holds_no_secret(model, tmp_path):
         assert np.int64(number).tobytes() not in content or number == SECRET_INSIDE  # 43 is any number
     notes = model.binding.parts["notes"].codec
     assert len(notes.survival) < 20
-    assert not set("ZqxjvkW") & set(map(chr, model.binding.parts["name"].spelling.item.labels.to_pylist()))
+    assert not set("ZqxjvkW") & set(map(chr, model.binding.parts["remark"].spelling.item.labels.to_pylist()))
 
 
 def test_a_large_sample_holds_no_secret_and_no_marker(model):
@@ -55,7 +55,7 @@ def test_a_large_sample_holds_no_secret_and_no_marker(model):
     tags, sizes = pc.list_flatten(ours["notes"]).flatten()
     assert set(ours["condition"].to_pylist()) == {"cold", "flu", "none"}
     assert set(tags.to_pylist()) == {"a", "b"}
-    assert SECRET_WORDS[2] not in ours["name"].to_pylist()
+    assert SECRET_WORDS[2] not in ours["remark"].to_pylist()
     assert not np.isclose(ours["pay"], SECRET_NUMBER, rtol=0.5).any()
     assert np.sum(sizes.to_numpy() == SECRET_INSIDE) < 15  # about 4 by chance
     assert SECRET_LENGTH not in pc.list_value_length(ours["notes"]).to_pylist()
@@ -63,8 +63,8 @@ def test_a_large_sample_holds_no_secret_and_no_marker(model):
 
 def test_training_strings_are_no_likelier_than_like_strings(model):
     real = planted().slice(10)
-    unseen = real.set_column(0, "name", pc.utf8_reverse(real["name"]))
-    seen, fresh = (model.log_prob(table, by_field=True)["name"].to_numpy().mean() for table in (real, unseen))
+    unseen = real.set_column(0, "remark", pc.utf8_reverse(real["remark"]))
+    seen, fresh = (model.log_prob(table, by_field=True)["remark"].to_numpy().mean() for table in (real, unseen))
     assert seen - fresh < 0.2
 
 
