@@ -240,11 +240,13 @@ def assemble(codec: Codec, weights: Weights) -> Params:
     flat = np.concatenate([start.ravel() for start in starts], dtype=np.float64)  # which holds any 32-bit value
     ends = np.cumsum([start.size for start in starts])
     positions = [np.arange(end - start.size, end).reshape(start.shape) for start, end in zip(starts, ends, strict=True)]
-    places = export(codec, tree.unflatten(positions))
+    places = export(codec, jax.tree.unflatten(tree, positions))
     for name in sorted(places.keys() | weights.keys()):
         if name not in weights and FIXED in name.partition("#")[2].split("/"):  # format 1 held no fixed tables
             continue
         if name not in places or name not in weights or weights[name].shape != places[name].shape:
             raise NestcodecError(f"The weights {name!r} do not fit the model's codecs. Has one of your own changed?")
         flat[places[name]] = weights[name]
-    return tree.unflatten([np.array(flat[own], start.dtype) for own, start in zip(positions, starts, strict=True)])
+    return jax.tree.unflatten(
+        tree, [np.array(flat[own], start.dtype) for own, start in zip(positions, starts, strict=True)]
+    )
