@@ -40,6 +40,7 @@ class Conditional:
 
     Attributes:
         about: the field's "value"; whether it is "present"; or for a list, whether each position "exists".
+        spelling: the path with its positions, where each position has a mechanism of its own.
     """
 
     path: Path
@@ -48,6 +49,7 @@ class Conditional:
     observed: Observed
     encode: Callable[[pa.Array], Tree]
     decode: Callable[[Tree], pa.Array]
+    spelling: str | None = None
 
     @staticmethod
     def of_answers(path: Path, about: Any, d: Bernoulli, answers: np.ndarray, index: np.ndarray) -> "Conditional":
@@ -56,7 +58,12 @@ class Conditional:
 
     @property
     def name(self) -> str:
-        return dotted(self.path) + ("" if self.about == "value" else f" ({self.about})")
+        return (self.spelling or dotted(self.path)) + ("" if self.about == "value" else f" ({self.about})")
+
+    def at_position(self, lists: Path, position: int) -> "Conditional":
+        """Name it apart from the mechanisms at the other positions of these lists."""
+        start, whole = dotted(lists), self.spelling or dotted(self.path)
+        return replace(self, spelling=f"{start}[{position}]{whole.removeprefix(start)}")
 
     @property
     def index(self) -> np.ndarray:

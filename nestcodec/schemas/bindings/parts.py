@@ -100,7 +100,8 @@ class PartsBinding(Binding):
             step, index = steps[name], observed.index
             if isinstance(step, Span):
                 index = np.column_stack([index, np.full(len(index), step.start)])
-            yield from part.conditionals(Observed(parts[name], observed.value[name], index))
+            for found in part.conditionals(Observed(parts[name], observed.value[name], index)):
+                yield found.at_position(self.path, step.start) if isinstance(step, Span) else found
 
     def unseen(self, array: pa.Array) -> Iterator[Unseen]:
         if array.null_count:
