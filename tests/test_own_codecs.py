@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from delimited import DelimitedCodec
+from own_codec import PoissonCodec
 from pair import PairCodec
 
 import nestcodec as nc
@@ -94,7 +95,10 @@ def test_samples_follow_the_truth(model):
 @pytest.mark.slow
 def test_scores_are_near_the_true_entropy(model):
     normal = 0.5 * np.log(2 * np.pi * np.e)
-    scores = model.log_prob(patients(2000, 1), by_field=True)
+    real = patients(2000, 1)
+    scores, conditionals = model.log_prob(real, by_field=True), model.core.conditionals(real)
+    by_position = conditionals["pressure[0]"].log_prob() + conditionals["pressure[1]"].log_prob()
+    np.testing.assert_allclose(by_position, scores["pressure"], atol=1e-3)
     assert -pc.mean(scores["pressure"]).as_py() == pytest.approx(2 * normal, abs=0.1)
     assert -pc.mean(scores["ticket"]).as_py() == pytest.approx(np.log(2 * 3), abs=0.1)
 
@@ -144,6 +148,7 @@ def test_a_counterfactual_on_a_position_keeps_what_does_not_descend(model):
     assert distance(guess["risk"], real["risk"].to_numpy() + 1) < 0.25
 
 
+@pytest.mark.slow
 def test_a_saved_model_draws_the_same_and_needs_its_classes(model, tmp_path):
     model.save(tmp_path / "own.model")
     loaded = nc.load(tmp_path / "own.model", codecs=[PairCodec, DelimitedCodec])
@@ -279,3 +284,35 @@ def test_a_wrapper_with_no_binding_acts_as_its_child(tmp_path):
     assert guess.select(kept) == real.flatten().select(kept)
     assert set(guess["struct.drug"].to_pylist()) == {0.1}
     assert "struct.level" in model.log_prob(real, by_field=True).column_names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WordCodec(PoissonCodec):
+    pass
+
+
+@nc.binds(WordCodec)
+@dataclass(frozen=True, eq=False)
+class WordBinding(nc.LeafBinding):
+    """A word is its place among the frequent words."""
+
+    words: pa.Array
+
+    @classmethod
+    def fit(cls, codec, statistics):
+        words = statistics.frequencies(most=10).labels
+        return cls(statistics.path, statistics.type, WordCodec(most=len(words)), words)
+
+    def encode(self, array, rng=None):
+        return pc.index_in(array, self.words).fill_null(0).to_numpy().astype(np.float32)
+
+    def to_arrow(self, value, rendering):
+        return self.words.take(value.astype(int))
+
+
+@pytest.mark.slow
+def test_a_leaf_binding_saves_what_it_learns_from_the_statistics(tmp_path):
+    real = {"word": ["one"] * 50 + ["two"] * 50 + ["secret"] + [None] * 20}
+    nc.fit(real, codecs={"word": WordCodec()}, seed=0, max_epochs=2).save(tmp_path / "own.model")
+    drawn = nc.load(tmp_path / "own.model", codecs=[WordCodec]).sample(200, seed=0)
+    assert set(drawn["word"].to_pylist()) == {"one", "two", None}
