@@ -179,7 +179,7 @@ class _Evaluator:
             operands = [self._values(each, context) for each in expression.operands]
         if expression.function == "length" and not is_list(operands[0].array.type):
             raise _needs_list(expression, operands[0])
-        operands[function.alike] = self._alike(operands[function.alike], function)
+        operands[function.coerced] = self._coerce(operands[function.coerced], function)
         deepest = max(operands, key=lambda each: (len(each.owners), not each.is_constant))
         arrays = [operand(_broadcast(each, deepest)) for each in operands]
         arrays[function.settings] = map(_setting, operands[function.settings])
@@ -203,7 +203,7 @@ class _Evaluator:
             return Values(operand(array), level, owners, source)
         return items._replace(array=array, source=source)
 
-    def _alike(self, operands: list[Values], function: Function) -> list[Values]:
+    def _coerce(self, operands: list[Values], function: Function) -> list[Values]:
         like = next((each for each in operands if not each.is_constant), None)
         if like is None:
             return operands

@@ -28,7 +28,7 @@ class Function(NamedTuple):
     Attributes:
         apply: takes Arrow arrays of one length, after their `lists.Groups` for a summary or for neighbours.
         least, most: how many operands it takes.
-        alike: the operands among which a literal takes the type of a field, as "2020-01-31" does beside a date.
+        coerced: the operands among which a literal takes the type of a field, as "2020-01-31" does beside a date.
         settings: the operands that must be small whole numbers, which `apply` gets as ints.
         tests_equality: whether a literal must be a value that the field can have.
         selects: whether each result is a value of its operand.
@@ -38,7 +38,7 @@ class Function(NamedTuple):
     least: int = 1
     most: int | None = 1
     reach: Reach = Reach.ROW
-    alike: slice = slice(0)
+    coerced: slice = slice(0)
     settings: slice = slice(0)
     tests_equality: bool = False
     selects: bool = False
@@ -49,7 +49,7 @@ def _logic(kernel: Callable[..., pa.Array], *operands: pa.Array) -> pa.Array:
 
 
 def _comparison(kernel: Callable[..., pa.Array], tests_equality: bool = False) -> Function:
-    return Function(partial(arithmetic.compare, kernel), 2, 2, alike=slice(None), tests_equality=tests_equality)
+    return Function(partial(arithmetic.compare, kernel), 2, 2, coerced=slice(None), tests_equality=tests_equality)
 
 
 def _rounding(mode: str) -> Function:
@@ -85,11 +85,11 @@ FUNCTIONS: dict[str, Function] = {
     "<=": _comparison(pc.less_equal),
     ">": _comparison(pc.greater),
     ">=": _comparison(pc.greater_equal),
-    "in": Function(arithmetic.is_among, 2, None, alike=slice(None), tests_equality=True),
+    "in": Function(arithmetic.is_among, 2, None, coerced=slice(None), tests_equality=True),
     "and": Function(partial(_logic, pc.and_kleene), 2, 2),
     "or": Function(partial(_logic, pc.or_kleene), 2, 2),
     "not": Function(partial(_logic, pc.invert)),
-    "if": Function(_choose, 3, 3, alike=slice(None, None, 2)),
+    "if": Function(_choose, 3, 3, coerced=slice(None, None, 2)),
     "length": Function(pc.list_value_length, reach=Reach.FIELD),
     "sum": Function(lists.total, reach=Reach.SUMMARY),
     "mean": Function(lists.mean, reach=Reach.SUMMARY),
@@ -104,7 +104,7 @@ FUNCTIONS: dict[str, Function] = {
     "unique": Function(lists.unique, reach=Reach.NEIGHBOURS),
     "determines": Function(lists.determines, 2, None, Reach.TABLE),
     "is_null": Function(pc.is_null, reach=Reach.FIELD),
-    "coalesce": Function(lambda *options: pc.coalesce(*in_one_type(*options)), 2, None, alike=slice(None)),
+    "coalesce": Function(lambda *options: pc.coalesce(*in_one_type(*options)), 2, None, coerced=slice(None)),
     "abs": Function(arithmetic.absolute),
     "round": _rounding("half_towards_infinity"),
     "floor": _rounding("down"),

@@ -24,7 +24,7 @@ from nestcodec.schemas.bindings.rendering import Rendering
 from nestcodec.schemas.paths import Span, Target, find
 from nestcodec.schemas.types import as_records, record_type, restore
 from nestcodec.subjects.filtering import RowFilter
-from nestcodec.subjects.panel import Grouping, Panel, comparable, flat_schema, flatten
+from nestcodec.subjects.panel import Panel, SubjectIndex, comparable, flat_schema, flatten
 
 _NUMBER = "(row number)"  # a column that passes through a query, and says which row each result came from
 _NOISE_NUMBERS = 2**40  # that the shards of a sample share out
@@ -93,12 +93,12 @@ class PanelAnswers:
 
         return _reader(tables())
 
-    def _records(self, records: Any) -> tuple[pa.Table, Grouping]:
+    def _records(self, records: Any) -> tuple[pa.Table, SubjectIndex]:
         table = records_like(records, self.schema).to_table()
         refuse_missing_columns(self.schema.names, table.column_names)
         return table, self.panel.grouping(table)
 
-    def _by_subject(self, do: Any, grouping: Grouping) -> Any:
+    def _by_subject(self, do: Any, grouping: SubjectIndex) -> Any:
         """Turn each `PerRecord`, which has a value for each row, into one for each position in a subject's rows."""
         if not isinstance(do, Mapping):
             return do
@@ -123,7 +123,7 @@ class PanelAnswers:
                 found[spelled] = Shift(each) if isinstance(value, Shift) else each
         return found
 
-    def _numbered(self, table: pa.Table, grouping: Grouping) -> pa.Table:
+    def _numbered(self, table: pa.Table, grouping: SubjectIndex) -> pa.Table:
         return self.panel.nest(table.append_column(_NUMBER, pa.array(np.arange(len(table)))), grouping)
 
     def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
@@ -139,7 +139,7 @@ class PanelAnswers:
         return self._rows(changed.read_all(), table, grouping, 1, [self._find(f, "`fields`").path[0] for f in fields])
 
     def _rows(
-        self, changed: pa.Table, table: pa.Table, grouping: Grouping, draws: int, filled: Sequence[str]
+        self, changed: pa.Table, table: pa.Table, grouping: SubjectIndex, draws: int, filled: Sequence[str]
     ) -> pa.RecordBatchReader:
         """Flatten changed records. With one draw, rows return to their places, and new ones follow their subject's."""
         metadata = merged_schema(self.schema, table.schema).metadata
@@ -154,7 +154,7 @@ class PanelAnswers:
         return rows.to_reader()
 
     def _with_odd_values(
-        self, rows: pa.Table, table: pa.Table, grouping: Grouping, name: str, origin: np.ndarray, filled: bool
+        self, rows: pa.Table, table: pa.Table, grouping: SubjectIndex, name: str, origin: np.ndarray, filled: bool
     ) -> pa.Table:
         """Give back its own value to a row that differed from its subject's constant, unless that has changed."""
         if not len(odd := grouping.odd_rows(table[name])):

@@ -21,7 +21,7 @@ from nestcodec.schemas.statistics.people import group_numbers, value_numbers
 _MOST_ODD = 0.05  # of the subjects with several rows, in which a constant may vary and still count as one
 
 
-class Grouping(NamedTuple):
+class SubjectIndex(NamedTuple):
     """Subjects are numbered in the order in which they first appear."""
 
     subject: np.ndarray  # of each row
@@ -96,7 +96,7 @@ class Panel:
         row = pa.field("item", pa.struct([field for field in schema if not self.is_lifted(field.name)]), False)
         return pa.schema([*(f for f in schema if self.is_lifted(f.name)), pa.field(ROWS, pa.list_(row), False)])
 
-    def grouping(self, table: pa.Table) -> Grouping:
+    def grouping(self, table: pa.Table) -> SubjectIndex:
         refuse_missing_columns([self.subject, *self.order_by], table.column_names)
         keys = decoded(table[self.subject])
         _, first, subject = np.unique(group_numbers(keys), return_index=True, return_inverse=True)
@@ -111,9 +111,9 @@ class Panel:
                 f"The {self.subject!r} of row {row + 1} has {lengths.max():,} rows, and the limit is {MAX_LENGTH:,}. "
                 "Keep fewer of its rows, or split them among several subjects."
             )
-        return Grouping(subject, order.to_numpy().astype(np.int64), lengths)
+        return SubjectIndex(subject, order.to_numpy().astype(np.int64), lengths)
 
-    def nest(self, table: pa.Table, grouping: Grouping | None = None) -> pa.Table:
+    def nest(self, table: pa.Table, grouping: SubjectIndex | None = None) -> pa.Table:
         """Give a record for each subject. Every column that is not lifted goes into its list of rows."""
         grouping = grouping or self.grouping(table)
         lifted = [name for name in table.column_names if self.is_lifted(name)]

@@ -59,7 +59,7 @@ class Steps(NamedTuple):
     repeat_share: float
 
 
-class Order(NamedTuple):
+class Inequality(NamedTuple):
     """A number never passes another."""
 
     side: int  # 1 if it is never below the other, -1 if never above
@@ -93,7 +93,7 @@ class Relations(ABC):
         """Give the table by which the parent limits a child that determines it, as a state limits its cities."""
 
     @abstractmethod
-    def order(self, child: str, parent: str, whole: bool) -> Order | None: ...
+    def order(self, child: str, parent: str, whole: bool) -> Inequality | None: ...
 
 
 class Levels(NamedTuple):

@@ -56,7 +56,7 @@ def _choose_atoms(
     distinct: np.ndarray, counts: np.ndarray, frequent: np.ndarray, whole: bool, every: bool
 ) -> np.ndarray:
     total, cover = counts.sum(), counts[frequent].sum() / counts.sum()
-    room = MOST_ATOMS if every or (not whole and cover > 0.5 and frequent.sum() > ATOMS) else ATOMS
+    most = MOST_ATOMS if every or (not whole and cover > 0.5 and frequent.sum() > ATOMS) else ATOMS
     if every or not whole or (frequent.sum() <= ATOMS and cover > 0.9):
         merit = counts * frequent
     else:
@@ -65,7 +65,7 @@ def _choose_atoms(
         stands_out = (counts > 2 * neighbours + 3 * np.sqrt(counts)) & (counts > total / 1000)
         merit = counts * (frequent & (stands_out | (counts > total / 10)))
     chosen = np.zeros(len(distinct), bool)
-    chosen[np.argsort(-merit, kind="stable")[:room]] = True
+    chosen[np.argsort(-merit, kind="stable")[:most]] = True
     return chosen & (merit > 0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nestcodec.codecs.dependency import ANY, FunctionalDependency
 from nestcodec.privacy.holders import MIN_RECORDS, holders
-from nestcodec.schemas.statistics.interface import EVIDENCE, Order, Relations, Screening
+from nestcodec.schemas.statistics.interface import EVIDENCE, Inequality, Relations, Screening
 from nestcodec.schemas.statistics.marginals import MOST_ATOMS, infer_marginal
 
 _SCREENING_BUDGET = 2e8  # comparisons, which take about a second
@@ -32,7 +32,7 @@ class Pairs(NamedTuple):
     owner: np.ndarray
 
 
-class Function(NamedTuple):
+class Lookup(NamedTuple):
     keys: np.ndarray  # distinct and sorted
     values: np.ndarray  # for each key
     rows: np.ndarray  # the number of each row's key
@@ -91,7 +91,7 @@ class SampleRelations(Relations):
         own_groups = np.where(is_known, np.searchsorted(levels, parent_level), ANY)
         return _table(levels, np.arange(len(levels)), self.fields[parent].are_classes, own_groups)
 
-    def order(self, child: str, parent: str, whole: bool) -> Order | None:
+    def order(self, child: str, parent: str, whole: bool) -> Inequality | None:
         limits, values, owner = self._pairs(parent, child)
         gaps = values - limits
         if not len(gaps) or (gaps.min() < 0 < gaps.max()):
@@ -101,7 +101,7 @@ class SampleRelations(Relations):
         if broken_by_chance * len(np.unique(owner)) < EVIDENCE or broken_by_chance < _LEAST_CHANCE:
             return None
         is_narrow = _spread(gaps) < _spread(values) / 2
-        return Order(side, infer_marginal(gaps, owner, whole) if is_narrow else None, float(np.mean(gaps == 0)))
+        return Inequality(side, infer_marginal(gaps, owner, whole) if is_narrow else None, float(np.mean(gaps == 0)))
 
 
 def _shuffled(rows: np.ndarray) -> np.ndarray:
@@ -130,10 +130,10 @@ def _screen_orders(sample: np.ndarray) -> np.ndarray:
     return found
 
 
-def _tabulated(pairs: Pairs) -> Function:
+def _tabulated(pairs: Pairs) -> Lookup:
     """Give each key the value of its first row."""
     keys, first, rows = np.unique(pairs.keys, return_index=True, return_inverse=True)
-    return Function(keys, pairs.values[first], rows)
+    return Lookup(keys, pairs.values[first], rows)
 
 
 def _table(keys: np.ndarray, groups: np.ndarray, are_classes: bool, own_groups: np.ndarray) -> FunctionalDependency:
