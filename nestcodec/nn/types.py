@@ -2,5 +2,8 @@
 
 from typing import Any
 
-Array = Any  # NumPy on the host, JAX on the device
+import jax
+import numpy as np
+
+Array = jax.Array | np.ndarray  # JAX on the device, NumPy on the host
 Tree = Any

@@ -82,7 +82,8 @@ def _compiled(codec: Codec) -> _Calls:
         if x is not None:
             factual = Factual(x, distribution(codec, params, x), active, jnp.arange(len(active)))
             plan = plan.but(factual=factual, disturbed=jnp.zeros_like(active))
-        return codec.sample(params["codec"], noise, _context(params, len(active)), plan)._replace(embedding=None)
+        draw = codec.sample(params["codec"], noise, _context(params, len(active)), plan)
+        return draw._replace(embedding=draw.embedding[:, :0])
 
     return _Calls(
         jit(partial(distribution, codec), compile_quickly=True),

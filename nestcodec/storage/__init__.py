@@ -14,7 +14,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files import replacing
 from nestcodec.files.atomic import PathLike
-from nestcodec.schemas.bindings import StructBinding
+from nestcodec.schemas.bindings import Binding
 from nestcodec.schemas.bindings.base import Place
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.types import record_type
@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 
 class Contents(NamedTuple):
     schema: pa.Schema
-    binding: StructBinding
+    binding: Binding
     params: Params
     history: History
     findings: Sequence[Finding]

@@ -72,5 +72,6 @@ def _to_bytes(array: Array) -> np.ndarray:
 
 def _from_bytes(raw: np.ndarray, like: Array) -> Array:
     if _is_key(like):
-        return jax.random.wrap_key_data(_from_bytes(raw, jax.random.key_data(like)), impl=jax.random.key_impl(like))
+        data = _from_bytes(raw, jax.random.key_data(like))
+        return jax.random.wrap_key_data(jax.numpy.asarray(data), impl=jax.random.key_impl(like))
     return np.frombuffer(raw.tobytes(), like.dtype).reshape(like.shape)

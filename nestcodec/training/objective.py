@@ -47,9 +47,9 @@ class Objective:
 
     codec: Codec
     layout: ParameterLayout
-    fixed_tables: list[jax.Array]
-    records: jax.Array
-    batch_size: jax.Array
+    fixed_tables: list[Array]
+    records: Array
+    batch_size: Array
 
     def __call__(self, params: Params, batch: Batch) -> jax.Array:
         """Give the mean loss of a record, plus the roughness prior. The prior is not a sum over records."""
@@ -79,5 +79,5 @@ def laplace_costs(layout: ParameterLayout, records: float) -> np.ndarray:
     return layout.per_weight(lambda segment: cost / records * has_laplace_prior(segment.name))
 
 
-def laplace_gradient(costs: Array, weights: Array) -> jax.Array:
+def laplace_gradient(costs: Array, weights: Array) -> Array:
     return costs * jnp.clip(weights / _HUBER_WIDTH, -1, 1)

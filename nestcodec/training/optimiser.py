@@ -29,8 +29,8 @@ _REFRESH_EVERY = 128  # steps, over which an eigendecomposition is a small part 
 @dataclass(frozen=True)
 class EigenbasisState:
     adam: optax.ScaleByAdamState  # flat, and in the eigenbasis
-    bases: list[Array]  # [F, I, I] for each preconditioned parameter
-    covariances: list[Array]  # [F, I, I], of its recent gradients
+    bases: Sequence[Array]  # [F, I, I] for each preconditioned parameter
+    covariances: Sequence[Array]  # [F, I, I], of its recent gradients
     segments: tuple[Segment, ...] = field(metadata={"static": True})
 
 
@@ -61,7 +61,7 @@ def flat_eigenbasis_adam(layout: ParameterLayout) -> optax.GradientTransformatio
     """`eigenbasis_adam(1)` on the flat vector, which saves tracing and compiling the conversions to trees."""
 
     def update(
-        updates: Array, state: EigenbasisState, params: Array = None, *, data_gradient: Array
+        updates: Array, state: EigenbasisState, params: Array | None = None, *, data_gradient: Array
     ) -> tuple[Array, EigenbasisState]:
         direction, state = _direction(updates, data_gradient, state)
         return -direction, state
@@ -86,7 +86,7 @@ def _direction(gradient: Array, data_gradient: Array, state: EigenbasisState) ->
             vector = jax.lax.dynamic_update_slice(vector, (segment.view(vector) @ basis).reshape(-1), (segment.start,))
         return vector
 
-    def accumulate(covariances: list[Array]) -> list[Array]:
+    def accumulate(covariances: Sequence[Array]) -> list[Array]:
         blocks = [segment.view(data_gradient) for segment in state.segments]
         return [_COVARIANCE_DECAY * old + block.mT @ block for old, block in zip(covariances, blocks, strict=True)]
 

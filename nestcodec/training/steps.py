@@ -35,7 +35,7 @@ _TREES_KEPT_COMPILED = 4  # compiled code takes memory, and few programs alterna
 class TrainState(NamedTuple):
     weights: Array  # [W]
     average: Array  # [W], of recent weights: what is validated and kept
-    count: Array  # of the steps in that average
+    averaged: Array  # the number of steps in that average
     opt_state: optax.OptState
 
 
@@ -55,8 +55,8 @@ class Constants(NamedTuple):
     ) -> "Constants":
         return Constants(
             fixed_tables,
-            np.float32(records),
-            np.float32(batch_size),
+            np.array(records, np.float32),
+            np.array(batch_size, np.float32),
             laplace_costs(layout, records),
             layout.per_weight(lambda segment: rate_multiplier(segment.name, segment.shape)),
             np.random.SeedSequence(seed, spawn_key=[jax.process_index()]).generate_state(2),
@@ -86,7 +86,7 @@ def _stacked(batches: Iterable[Batch], depth: int) -> Iterator[StackedBatches]:
     for _, of_one_shape in groupby(batches, lambda batch: [array.shape for array in jax.tree.leaves(batch)]):
         while some := list(islice(of_one_shape, depth)):
             padded = some + some[:1] * (depth - len(some))
-            yield StackedBatches(jax.tree.map(lambda *arrays: np.stack(arrays), *padded), np.int32(len(some)))
+            yield StackedBatches(jax.tree.map(lambda *arrays: np.stack(arrays), *padded), np.array(len(some), np.int32))
 
 
 def _on_vector(
@@ -113,7 +113,7 @@ def _compile(
     def apply_gradient(state: TrainState, constants: Constants, gradient: Array, rate: Array) -> TrainState:
         with_prior = gradient + laplace_gradient(constants.laplace_costs, state.weights)
         updates, opt_state = optimizer.update(with_prior, state.opt_state, state.weights, data_gradient=gradient)
-        weights, count = state.weights + rate * constants.rate_multipliers * updates, state.count + 1
+        weights, count = state.weights + rate * constants.rate_multipliers * updates, state.averaged + 1
         average = optax.incremental_update(weights, state.average, jnp.minimum(1.0, _AVERAGING / count))
         return TrainState(weights, average, count, opt_state)
 
@@ -128,7 +128,7 @@ def _compile(
             if trainer.gradient is None:
                 estimate = exact_gradient(objective, params, batch, mesh)
             else:
-                process_key = jax.random.wrap_key_data(constants.key_data, impl="threefry2x32")
+                process_key = jax.random.wrap_key_data(jnp.asarray(constants.key_data), impl="threefry2x32")
                 key = jax.random.fold_in(process_key, first_step + number)
                 estimate = estimated_gradient(trainer.gradient, objective, params, batch, key, mesh)
             gradient = flatten(estimate.gradient)
@@ -164,7 +164,9 @@ class TrainStep:
         return put(tree, self._replicated)
 
     def init(self, weights: np.ndarray) -> TrainState:
-        return self.on_devices(TrainState(weights, weights, np.int32(0), self._compiled.optimizer.init(weights)))
+        return self.on_devices(
+            TrainState(weights, weights, np.array(0, np.int32), self._compiled.optimizer.init(weights))
+        )
 
     @in_32_bits
     def optimizer_code(self) -> str:
