@@ -1,6 +1,7 @@
 """Laws that tie a codec's sampler, loss and encoder to one distribution."""
 
 import chex
+import jax
 import numpy as np
 
 from nestcodec.codecs.plan import Action
@@ -14,13 +15,22 @@ from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Specimen, 
 
 
 def _require_follows(specimen: Specimen, x: Tree, c: Array, what: str) -> None:
-    """If x follows P, then Q(x) / P(x) has mean one for every other distribution Q."""
+    """If x follows P, then Q(x) / P(x) has a mean of at most one for every other distribution Q.
+
+    It falls short where P is too sharp to reach all of Q. If x does not follow P, it passes one for a Q that is a
+    small step away, in some direction or else in the opposite one.
+    """
     own = specimen.losses(x, c=c)
     require(np.isfinite(own).all(), f"{what} have no finite loss")
     for _ in range(12):
-        ratios = np.exp(own - specimen.losses(x, specimen.jittered(specimen.params, 0.02), c))
-        error = ERRORS_ALLOWED * ratios.std() / len(ratios) ** 0.5 + 1e-4
-        require(abs(ratios.mean() - 1) <= error, f"{what} do not follow the distribution that `loss` scores")
+        moved = specimen.jittered(specimen.params, 0.02)
+        for params in (
+            moved,
+            jax.tree.map(lambda start, end: start if start is end else 2 * start - end, specimen.params, moved),
+        ):
+            ratios = np.exp(own - specimen.losses(x, params, c))
+            error = ERRORS_ALLOWED * ratios.std() / len(ratios) ** 0.5 + 1e-4
+            require(ratios.mean() - 1 <= error, f"{what} do not follow the distribution that `loss` scores")
 
 
 def sampler_follows_loss(specimen: Specimen) -> None:
