@@ -24,10 +24,8 @@ def _require_follows(specimen: Specimen, x: Tree, c: Array, what: str) -> None:
     require(np.isfinite(own).all(), f"{what} have no finite loss")
     for _ in range(12):
         moved = specimen.jittered(specimen.params, 0.02)
-        for params in (
-            moved,
-            jax.tree.map(lambda start, end: start if start is end else 2 * start - end, specimen.params, moved),
-        ):
+        opposite = jax.tree.map(lambda start, end: start if start is end else 2 * start - end, specimen.params, moved)
+        for params in (moved, opposite):
             ratios = np.exp(own - specimen.losses(x, params, c))
             error = ERRORS_ALLOWED * ratios.std() / len(ratios) ** 0.5 + 1e-4
             require(ratios.mean() - 1 <= error, f"{what} do not follow the distribution that `loss` scores")

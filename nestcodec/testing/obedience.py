@@ -9,7 +9,7 @@ from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Number, is_scalar
 from nestcodec.nn.types import Tree
 from nestcodec.testing.sites import Command, Site, as_numbers, rows_of
-from nestcodec.testing.specimen import CLOSE, COMMON, ERRORS_ALLOWED, Outcome, Specimen, require, require_same_rows
+from nestcodec.testing.specimen import COMMON, ERRORS_ALLOWED, Outcome, Specimen, require, require_same_rows
 
 _LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -35,8 +35,10 @@ def given_values_weigh_their_probability(specimen: Specimen) -> None:
     """A whole value that is given comes back, with minus its loss as its log-weight."""
     if specimen.outline:
         rows, log_weights = _whole_values(specimen, Action.GIVEN)
-        agree = np.allclose(log_weights, -specimen.losses(specimen.draw.value)[rows], **CLOSE)
-        require(agree, "the log-weight of a given value is not minus its loss")
+        losses = specimen.losses(specimen.draw.value)[rows]
+        require_same_rows(
+            log_weights[:, None], -losses[:, None], "the log-weight of a given value is not minus its loss"
+        )
 
 
 def _require_intervention(specimen: Specimen, site: Site, outcome: Outcome, what: str) -> None:
