@@ -31,7 +31,8 @@ class PairCodec(nc.Codec):
     def init(self, rng: np.random.Generator, socket: nc.Socket) -> dict:
         params, inputs = {"layers": {}}, socket.condition_size
         for name, child in self.children.items():
-            weights = rng.standard_normal((inputs, self.width), np.float32).T / inputs**0.5
+            weights = rng.standard_normal((self.width, inputs), np.float32) / inputs**0.5
+            weights[0] = 0  # the linear channel moves the child directly, so it starts at rest
             params["layers"][name] = {"weights": weights, "bias": np.zeros((1, self.width), np.float32)}
             params[name] = child.init(rng, nc.Socket(self.width + inputs * child.composite))
             inputs += child.embedding_size
@@ -41,7 +42,7 @@ class PairCodec(nc.Codec):
         """Channel 0 stays linear and the others are hidden units. A composite gets the inputs too."""
         layer, inputs = params["layers"][name], jnp.concatenate([context.vector, *earlier], axis=1)  # [B, I]
         linear = inputs @ layer["weights"].T + layer["bias"]
-        channels = [linear[:, :1], jax.nn.silu(linear[:, 1:])] + [inputs] * self.children[name].composite
+        channels = [linear[:, :1], jnp.tanh(linear[:, 1:])] + [inputs] * self.children[name].composite
         return self.context_for(name, context, jnp.concatenate(channels, axis=1))
 
     def embed(self, params: dict, x: dict, previous: dict | None) -> tuple[jax.Array, Any]:
