@@ -55,6 +55,7 @@ def test_info_and_sample():
     assert pc.min(ours["age"]).as_py() == 60
 
 
+@pytest.mark.slow
 def test_effects():
     effect = json.loads(run("effect trial.model pain --do treated=true --versus treated=false --json").stdout)
     assert effect["value"] == pytest.approx(-2, abs=0.2)

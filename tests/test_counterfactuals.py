@@ -21,6 +21,7 @@ def test_numbers_match_the_true_counterfactuals(loan_model):
 
 
 @pytest.mark.filterwarnings("ignore:.*extrapolates")
+@pytest.mark.slow
 def test_lists_keep_their_past_and_may_grow_or_shrink(clinic_model):
     do = {"visits.treated": False}
     factual, truth = clinic.sample(3000, seed=9), clinic.sample(3000, do, seed=9)
@@ -74,6 +75,7 @@ def model():
     return nc.fit(shop(6000), GRAPH, others="effects", seed=0)
 
 
+@pytest.mark.slow
 def test_what_does_not_descend_in_the_users_own_graph_comes_back_bit_for_bit(model):
     factual = shop(2000, seed=1)
     ours = model.counterfactual(factual, {"offer": True}).flatten()

@@ -89,6 +89,7 @@ def test_fixed_width_keys_stay_that_wide(real):
     assert {len(key) for key in keys} == {len(real[0])}
 
 
+@pytest.mark.slow
 def test_an_effect_simulates_more_records_than_there_are_keys():
     treated = RNG.random(200) < 0.5
     data = {"id": np.arange(200, dtype="uint8"), "treated": treated, "y": 2 * treated + RNG.normal(0, 0.1, 200)}

@@ -43,6 +43,7 @@ class Located(pa.ExtensionType):
         return cls()
 
 
+@pytest.mark.slow
 def test_unknown_metadata_is_left_out_at_every_depth(tmp_path):
     def noted(name, kind):
         return pa.field(name, kind, metadata={"comment": "SECRET", "SECRET": "key"})
@@ -61,6 +62,7 @@ def test_unknown_metadata_is_left_out_at_every_depth(tmp_path):
 
 
 @pytest.mark.parametrize("convert", [lambda frame: frame, pa.Table.from_pandas], ids=["frame", "table"])
+@pytest.mark.slow
 def test_pandas_gets_its_dtypes_back_but_not_its_attrs_or_index(convert, tmp_path):
     numbers = RNG.integers(3, size=N)
     frame = pd.DataFrame(
@@ -84,6 +86,7 @@ def test_an_extension_type_that_holds_no_data_stays(tmp_path):
     assert set(released(pa.Table.from_pandas(frame), tmp_path)[1].to_pandas()["month"]) == set(frame["month"])
 
 
+@pytest.mark.slow
 def test_a_polars_enum_holds_only_the_released_labels(tmp_path):
     frame = pl.DataFrame({"size": SIZE, "x": RNG.normal(size=N)}, {"size": SIZES, "x": pl.Float64})
     frame = frame.with_columns(box=pl.struct(sizes=pl.concat_list("size")), x=pl.when(pl.col("x") < 1).then("x"))
