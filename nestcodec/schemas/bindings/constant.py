@@ -19,6 +19,7 @@ from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.keys import KeyFormat
 from nestcodec.schemas.statistics import Statistics
+from nestcodec.schemas.types import field_paths, innermost
 
 NEARLY_ALL = 0.9  # the share of distinct values from which a field is unique but for dirt
 
@@ -74,7 +75,8 @@ class ConstantBinding(LeafBinding):
         return iter(())
 
     def released_labels(self) -> dict[Path, pa.Array]:
-        return {self.path: pa.nulls(0, self.type)} if self.keys is None else {}
+        fields = [(self.path, self.type), *field_paths(self.type, self.path)]
+        return {path: pa.nulls(0, innermost(kind)) for path, kind in fields} if self.keys is None else {}
 
     def settings(self) -> Json:
         return {"note": self.codec.note, "keys": self.keys and describe_keys(self.keys)}
