@@ -33,7 +33,12 @@ def test_conditionals_are_the_true_ones_in_every_record_and_item(model):
     assert rows.tolist() == np.flatnonzero(~np.isnan(y)).tolist()
     assert np.abs(found["y"].cdf()[1] - norm.cdf(y - 2 * x)[rows]).mean() < 0.03
     assert np.abs(found["y"].cdf(1.0)[1] - norm.cdf(1 - 2 * x)[rows]).mean() < 0.03
-    assert np.std(found["y"].sample(0).to_numpy() - 2 * x[rows]) == pytest.approx(1, abs=0.08)
+    errors = found["y"].sample(0).to_numpy() - 2 * x[rows]
+    assert np.std(errors) == pytest.approx(1, abs=0.08)
+    assert abs(np.corrcoef(errors, found["x"].sample(0)[: len(rows)])[0, 1]) < 0.1
+    assert found["x"].log_prob(table["x"]).tolist() == found["x"].log_prob().tolist()
+    with pytest.raises(nc.NestcodecError, match="one for each of its 6,000 rows"):
+        found["x"].log_prob([1.0, 2.0])
 
     lists = table["items"].to_pylist()
     assert found["items.z"].index.tolist() == [[row, k] for row, items in enumerate(lists) for k in range(len(items))]

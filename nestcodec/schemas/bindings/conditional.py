@@ -1,5 +1,6 @@
 """The distribution of one field given its causes, in each record or item. Axes: N rows, D lists around the field."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import pyarrow as pa
 from nestcodec.codecs.bernoulli import BERNOULLI, Bernoulli
 from nestcodec.codecs.protocol import Part
 from nestcodec.codecs.values import map_rows
-from nestcodec.common.names import Path, dotted
+from nestcodec.common.names import Path, dotted, field_error
 from nestcodec.nn.compiling import jit
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Tree
@@ -83,8 +84,11 @@ class Conditional:
     def _encoded(self, values: Any) -> Tree:
         if values is None:
             return self.observed.value
-        is_column = isinstance(values, list | np.ndarray | pa.Array)
-        array = pa.array(values) if is_column else pa.repeat(values, len(self.index))
+        array = pa.array(values) if np.ndim(values) else pa.repeat(values, len(self.index))
+        if len(array) != len(self.index) or array.null_count:
+            raise field_error(
+                self.path, f"give one value, or one for each of its {len(self.index):,} rows, and no null."
+            )
         return self.encode(simplify(array, self.type, self.path))
 
     def log_prob(self, values: Any = None) -> np.ndarray:
@@ -96,5 +100,6 @@ class Conditional:
         return self._call("cdf", self._encoded(values))
 
     def sample(self, seed: int) -> pa.Array:
-        """Draw a value for each row."""
-        return self.decode(self._call("draw", Noise.for_records(seed, np.arange(len(self.index)))))
+        """Draw a value for each row. Two fields that are given one seed draw independently."""
+        noise = Noise.for_records(seed, np.arange(len(self.index))).fold(zlib.crc32(self.name.encode()) // 2)
+        return self.decode(self._call("draw", noise))
