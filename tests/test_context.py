@@ -72,6 +72,7 @@ def test_an_exact_value_reaches_a_leaf_through_a_users_composite():
     testing.given_values_weigh_their_probability(specimen)  # so the loss reads the same values as the sampler
 
 
+@pytest.mark.slow
 def test_a_list_reaches_the_items_of_another_as_a_memory():
     orders = nc.ListCodec(nc.StructCodec({"price": nc.NumericalCodec()}), cap=3)
     codec = nc.StructCodec({"orders": orders, "bills": nc.ListCodec(Near(("orders", "price")), cap=3)})

@@ -51,6 +51,7 @@ def test_conditionals_are_the_true_ones_in_every_record_and_item(model):
     assert total == pytest.approx(model.log_prob(table), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_abducted_noise_gives_the_records_back_and_a_redrawn_field_moves_only_its_effects(model):
     table = records(2000, 2)
     noise = model.core.abduct(table, seed=0)

@@ -83,6 +83,7 @@ def test_what_does_not_descend_in_the_users_own_graph_comes_back_bit_for_bit(mod
     assert changed == {"offer", "plan", "spend", "trip.miles", "size", "weight"}
 
 
+@pytest.mark.slow
 def test_categories_keep_gumbel_noise_and_nulls_their_quantile(model):
     factual = shop(20_000, seed=1).filter(~pc.field("offer"))
     ours = model.counterfactual(factual, {"offer": True}, seed=0)

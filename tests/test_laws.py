@@ -73,7 +73,7 @@ CODECS = {
 
 
 COMPILED_LAWS = [law for law in testing.LAWS if law is not testing.compiled_equals_eager]
-SLOW = ["sorted list", "pooled", "nested causal", "text"]
+SLOW = ["sorted list", "pooled", "nested causal", "text", "own composite", "struct"]
 SLOW_WHEN_EAGER = [name for name in CODECS if name not in ("categorical", "ordered", "constant", "own", "optional")]
 
 

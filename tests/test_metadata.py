@@ -103,6 +103,7 @@ def test_a_polars_enum_holds_only_the_released_labels(tmp_path):
     assert "SECRET unused" not in given["size"].dtype.categories
 
 
+@pytest.mark.slow
 def test_related_tables_forget_what_was_dropped(tmp_path):
     keys = [f"SECRET {n}" for n in range(N)]
     people = pl.DataFrame({"SECRET name": keys, "id": pl.Series(keys, dtype=pl.Enum(keys)), "age": np.arange(N) % 9})

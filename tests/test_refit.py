@@ -102,6 +102,7 @@ def visits(share, subjects, seed):
     return table.take(rng.permutation(len(who)))
 
 
+@pytest.mark.slow
 def test_a_model_of_subjects_takes_flat_rows_or_whole_subjects():
     first, rows = nc.fit(visits(0.2, 300, 0), subject="patient", seed=0, max_epochs=2), visits(0.7, 400, 1)
     refitted, subjects = nc.refit(first, rows, seed=0), first.panel.nest(rows)

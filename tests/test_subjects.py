@@ -94,6 +94,7 @@ def test_samples_are_flat_with_fresh_subjects_whose_rows_hang_together(model, re
     assert model.sample(0).schema == model.schema
 
 
+@pytest.mark.slow
 def test_effects_use_the_flat_names(model):
     assert set(model.graph.edges) >= set(GRAPH)
     assert model.effect("score", ALWAYS, NEVER, seed=0).value == pytest.approx(-2.93, abs=0.4)

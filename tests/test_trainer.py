@@ -112,6 +112,7 @@ def test_an_estimator_gets_the_loss_of_each_nested_record_and_a_new_key_at_each_
     assert not steps[0][0][4:].any()
 
 
+@pytest.mark.slow
 def test_the_defaults_are_the_parts_that_the_manual_names():
     data = loan.sample(1000)
     spelled_out = nc.Trainer(
@@ -143,6 +144,7 @@ def noisy(objective, params, batch, key):
     return optax.tree.add_scale(mean_gradient(objective, params, batch, key), 0.1, optax.tree.random_like(key, params))
 
 
+@pytest.mark.slow
 def test_replaced_parts_resume_exactly_and_refuse_another_trainers_checkpoint(tmp_path, monkeypatch):
     def optimizer(rate):  # its state holds a random key and 16-bit floats
         return optax.chain(optax.add_noise(0.01, 0.5, key=1), optax.adam(rate, mu_dtype=jnp.bfloat16))

@@ -90,6 +90,7 @@ def check_sample(table, **options):
     return sample
 
 
+@pytest.mark.slow
 def test_every_leaf_type_is_sampled():
     sample = check_sample(pa.table(LEAVES), max_epochs=3)
     assert set(sample["past 2^53"].to_numpy() % 2) == {1}
@@ -123,6 +124,7 @@ def test_the_orders_of_chunks_are_merged(tmp_path):
         nc.fit(pa.table({"x": pa.chunked_array([*chunks, ordered("top", "low")])}))
 
 
+@pytest.mark.slow
 def test_a_narrow_dictionary_widens_to_hold_what_comes_out(tmp_path):
     def chunk(start, copies):
         labels = [f"w{start + number}" for number in range(100)]
