@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.codecs.values import is_scalar
+from nestcodec.codecs.values import is_scalar, lists_in
 from nestcodec.errors import NestcodecError
 from nestcodec.nn.types import Tree
 from nestcodec.runtime.batches import Batch, batch, cut, record_sizes, whole_vectors
@@ -36,7 +36,7 @@ class DataLoader:
         self._devices, rng = jax.local_device_count(), np.random.default_rng(self._seed)
         first = root.encode(corpus.shards[0](), rng)
         self._only_shard = first if len(corpus.shards) == 1 and not root.varies_by_pass else None
-        sizes = record_sizes(first)
+        sizes, self.depth = record_sizes(first), _list_depth(first)
         cells = jax.tree.leaves(first, is_leaf=is_scalar)
         self.values_a_record = max(sum(cell[0].size for cell in cells if is_scalar(cell)) / len(sizes), 1)
         if batcher is None:
@@ -75,6 +75,10 @@ class DataLoader:
         shape = np.max([needed for _, needed in runs], axis=0)
         parts = [batch(value, run, shape) for run, _ in runs]
         return parts[0] if self._devices == 1 else jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
+
+
+def _list_depth(value: Tree) -> int:
+    return max((1 + _list_depth(lists.items) for lists in lists_in(value)), default=0)
 
 
 def _capacities_for_mean(sizes: np.ndarray, records: float) -> np.ndarray:

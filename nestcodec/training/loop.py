@@ -32,6 +32,7 @@ from nestcodec.training.steps import Constants, TrainStep
 SECONDS_BETWEEN_CHECKPOINTS = 20.0  # little to lose, and far longer than saving takes
 _VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit; with fewer, faster code does not repay its compilation
 _DIVERGENCE = 0.25  # nats a value above the best loss, which the noise of the batches does not reach
+_DEPTH_AT_FULL_RATE = 3  # lists within lists: each level's update adds to the last, so deeper ones need smaller steps
 _MOST_SETBACKS = 5  # if a thirty-second of the rate diverges too, the rate is not the cause
 _FAR_SHORT = 0.25  # of the steps that a fit would take without limits
 
@@ -66,6 +67,7 @@ class TrainingLoop:
         compile_quickly = self.schedule.planned * batch_size * self.values_a_record < _VALUES_WORTH_OPTIMISING
         own_share = corpus.records / self.records
         self.train_step = TrainStep(root.codec, self.layout, self.trainer, constants, own_share, compile_quickly)
+        self.peak_rate = self.train_step.peak_rate * _DEPTH_AT_FULL_RATE / max(self.loader.depth, _DEPTH_AT_FULL_RATE)
         self.state = self.train_step.init(self.best)
         self.history, self.step, self.position = History(corpus.total), 0, Position()
         self.began, self.time_spent = time.monotonic(), 0.0
@@ -112,7 +114,7 @@ class TrainingLoop:
             refresh = next_refresh(self.step)
             steps = range(self.step + 1, min(self.step + self.train_step.depth, refresh, stop) + 1)
             positions, some = zip(*islice(batches, len(steps)), strict=True)
-            rates = [self.schedule.rate(self.train_step.peak_rate, step, self.time_spent) for step in steps]
+            rates = [self.schedule.rate(self.peak_rate, step, self.time_spent) for step in steps]
             jax.block_until_ready(losses[-2:-1])  # or the host would run ahead, with a state in memory for each call
             self.state, new_losses = self.train_step.train(self.state, some, steps[0], rates)
             self.position, self.step = positions[-1], steps[-1]
