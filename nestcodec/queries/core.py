@@ -77,12 +77,7 @@ class Core:
         dataset, draws = self.dataset(records), whole_number(draws, "draws", least=1)
 
         def units() -> Iterator[Units]:
-            for first, part in self.parts(dataset):
-                for path, what, rows in self.root.unseen(part):
-                    raise NestcodecError(
-                        f"Field {dotted(path)!r} holds {what} in record {first + rows[0]}, which training never did. "
-                        "Impute it, or fit the model on records like these."
-                    )
+            for first, part in self._possible_parts(dataset):
                 for numbers, _, _ in numbered(range(first * draws, (first + len(part)) * draws)):
                     yield Units(numbers // draws, numbers, part.take(numbers // draws - first))
 
@@ -110,7 +105,7 @@ class Core:
         Beside a field's path, "path (present)" is whether it is not null, and "path (exists)" whether a list goes on.
         """
         found = defaultdict(list)
-        for first, part in self.parts(self.dataset(records)):
+        for first, part in self._possible_parts(self.dataset(records)):
             for conditional in conditionals(self.root, self.compiled, self.sizing.scoring, part, first):
                 found[conditional.name].append(conditional)
         return {name: parts[0].followed_by(parts[1:]) for name, parts in found.items()}
@@ -128,6 +123,16 @@ class Core:
         for table in tables(dataset, self.schema.names):
             yield first, as_records(table, self.schema)
             first += table.num_rows
+
+    def _possible_parts(self, dataset: ds.Dataset) -> Iterator[tuple[int, pa.Array]]:
+        """Give `parts`, but refuse a record to which the model gives no probability."""
+        for first, part in self.parts(dataset):
+            for path, what, rows in self.root.unseen(part):
+                raise NestcodecError(
+                    f"Field {dotted(path)!r} holds {what} in record {first + rows[0]}, which training never did. "
+                    "Impute it, or fit the model on records like these."
+                )
+            yield first, part
 
     def interventions(self, do: Mapping[Any, Any] | None, records: int, role: str = "`do`") -> list[Instruction]:
         instructions = read_do(do, self.type, records, role)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nestcodec.codecs.protocol import Part
 from nestcodec.codecs.values import map_rows
-from nestcodec.common.names import Path, dotted, field_error
+from nestcodec.common.names import Path, dotted
 from nestcodec.errors import warn
 from nestcodec.runtime.batches import batch, cut, record_sizes
 from nestcodec.runtime.compiled import CompiledCodec
@@ -42,8 +42,6 @@ def conditionals(
     root: Binding, compiled: CompiledCodec, capacities: np.ndarray, records: pa.Array, first: int
 ) -> Iterator[Conditional]:
     """Give each field's, a batch at a time. The records are numbered from `first`."""
-    for path, what, rows in root.unseen(records):
-        raise field_error(path, f"it holds {what} in record {first + rows[0]}, which training never did. Impute it.")
     value = root.encode(records)
     for run, shape in cut(record_sizes(value), np.arange(len(records)), capacities):
         padded = batch(value, run, shape).value
