@@ -43,8 +43,11 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
     table1    The paper's Table 1 on loan, collider and mgraph. Ten seeds.
     causal    Fine MMD, counterfactual error, time and memory on each flat simulator. Three seeds.
               Peers: dowhy, flow.
-    effects   clinic, loan (regrouped), confounders, coverage (some 400 fits), and from --data
-              alarm (alarm/alarm.bif) and lalonde (lalonde/{nsw_dw,cps_controls,psid_controls}.csv).
+    effects   clinic, loan (regrouped), confounders, trials, null, coverage (100 intervals), cohort, and from --data
+              alarm (alarm/alarm.bif), lalonde (lalonde/{nsw_dw,cps_controls,psid_controls}.csv),
+              nhefs (nhefs/nhefs.csv.gz), acic2016 (acic2016/{x,zymu_1,...}.csv.gz) and ihdp
+              (ihdp/ihdp_npci_{1,...}.csv.gz). In the last two, --seeds counts instances.
+              Peers: bart, forest and aipw on null, nhefs, acic2016 and ihdp; aipw on coverage.
     fidelity  Quality, time and memory on each folder of --data that holds train.parquet and test.parquet.
               Three seeds. Peer: argn (TabularARGN).
     scale     Time and memory of the commands along each axis: records, fields, length, depth, categories,
@@ -57,7 +60,8 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
     synthetic records and the workers' log. A timed fit has a process of its own and an empty compilation cache; its
     time includes preprocessing and compilation, but not imports.
 
-    Peers live in environments of their own. Install a CPU build of torch in each first, to spare a large download.
+    Peers live in environments of their own. In causal and argn, install a CPU build of torch first, to spare a
+    large download.
 
     \b
         python -m venv benchmarks/.envs/causal
@@ -65,12 +69,15 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
         python -m venv benchmarks/.envs/argn
         benchmarks/.envs/argn/bin/pip install -r benchmarks/requirements/argn.txt
         benchmarks/.envs/argn/bin/pip install --no-deps mostlyai-engine==2.7.3
+        python -m venv benchmarks/.envs/effects
+        benchmarks/.envs/effects/bin/pip install -r benchmarks/requirements/effects.txt
 
-    For an environment elsewhere, give --python causal=PATH or set BENCHMARK_PYTHON_CAUSAL; likewise for argn.
+    For an environment elsewhere, give --python causal=PATH or set BENCHMARK_PYTHON_CAUSAL; likewise for the rest.
 
     \b
         python -m benchmarks all --quick
         python -m benchmarks causal --peers dowhy,flow
+        python -m benchmarks effects --data DATA --peers bart,forest --only acic2016,ihdp
         python -m benchmarks fidelity --data DATA --peers argn --only adult --records 5000
     """
     peers = list(PEERS) if "all" in peers else peers

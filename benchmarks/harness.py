@@ -15,7 +15,7 @@ import click
 import pyarrow as pa
 
 from benchmarks import worker
-from benchmarks.systems import MODULES, OURS, PEERS
+from benchmarks.systems import MODULES, OUR_INTERVALS, OURS, PEERS
 
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # They pin BLAS to kernels that may not suit the processor.
 CACHES = ("JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME")
@@ -62,6 +62,11 @@ def query(method: str, keep: bool = True, **arguments: Any) -> dict[str, Any]:
     return {"method": method, "keep": keep, "arguments": arguments}
 
 
+def instance(name: str, **arguments: Any) -> dict[str, Any]:
+    """Describe one of nestcodec's objects in a query, which travels as JSON: `instance("Policy", rule="x > 0")`."""
+    return {"$instance": name, "arguments": arguments}
+
+
 @dataclass(frozen=True)
 class Job:
     """One fit, and the named queries to put to it in order."""
@@ -76,6 +81,7 @@ class Job:
 class Answer:
     value: Any = None
     seconds: float = math.nan
+    cpu_seconds: float = math.nan  # Summed over threads.
     peak_megabytes: float | None = None  # Of the process, up to the end of this query.
     refusal: str | None = None
 
@@ -86,7 +92,7 @@ def run(system: str, jobs: Sequence[Job], settings: Settings) -> list[dict[str, 
     The jobs share one process, so only the first starts cold: pass a single job wherever time or memory is reported.
     """
     python = settings.interpreters[PEERS[system].environment] if system in PEERS else sys.executable
-    haste = {"max_epochs": 2} if settings.quick and system == OURS else {}
+    haste = {"max_epochs": 2} if settings.quick and system in (OURS, OUR_INTERVALS) else {}
     with tempfile.TemporaryDirectory(prefix="nestcodec-benchmark-") as name:
         folder = Path(name)
         for number, job in enumerate(jobs):

@@ -39,9 +39,10 @@ def load(path: Path) -> Any:
 
 
 def measured(call: Callable[[], Any]) -> dict[str, Any]:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     value = call()
-    return {"value": value, "seconds": time.perf_counter() - start, "peak_megabytes": peak_megabytes()}
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
+    return {"value": value, **times, "peak_megabytes": peak_megabytes()}
 
 
 def work(system: Callable[..., Any], job: dict[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from nestcodec.intervals import confidence_interval
     from nestcodec.model import Model, load
     from nestcodec.nn.noise import Noise
-    from nestcodec.queries.values import PerRecord, Range, Shift
+    from nestcodec.queries.effects.follow_up import RestrictedMean, Risk
+    from nestcodec.queries.values import PerRecord, Policy, Range, Shift
     from nestcodec.related import Child, nest, unnest
     from nestcodec.schemas.bindings import Binding, LeafBinding, PartsBinding, TransformBinding, bind, binds
     from nestcodec.schemas.bindings.base import Structure
@@ -60,7 +61,8 @@ _HOMES = {
     "intervals": "confidence_interval",
     "model": "Model load",
     "nn.noise": "Noise",
-    "queries.values": "PerRecord Range Shift",
+    "queries.effects.follow_up": "RestrictedMean Risk",
+    "queries.values": "PerRecord Policy Range Shift",
     "related": "Child nest unnest",
     "schemas.bindings": "Binding LeafBinding PartsBinding TransformBinding bind binds",
     "schemas.bindings.base": "Structure",
@@ -102,7 +104,10 @@ __all__ = [
     "PartsBinding",
     "PerRecord",
     "Plan",
+    "Policy",
     "Range",
+    "RestrictedMean",
+    "Risk",
     "Shift",
     "Socket",
     "Span",

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import networkx as nx
+import numpy as np
 import pyarrow as pa
 
 from nestcodec.codecs import Codec
@@ -19,7 +20,8 @@ from nestcodec.files.atomic import PathLike
 from nestcodec.queries.answers import Answers
 from nestcodec.queries.causality import user_graph
 from nestcodec.queries.core import Core
-from nestcodec.queries.effects import Effect
+from nestcodec.queries.effects import Effect, EffectAnswers, Question
+from nestcodec.queries.effects.follow_up import Risk
 from nestcodec.runtime.compiled import CompiledCodec
 from nestcodec.schemas.bindings import Binding
 from nestcodec.storage import Contents, read_model, write_model
@@ -135,18 +137,81 @@ class Model:
         records: Any = None,
         seed: int | None = None,
         n: int | None = None,
+        *,
+        given: Any = None,
+        through: Any = None,
+        censoring: Any = None,
     ) -> Effect:
         """Give the mean outcome under `do` minus that under `versus`.
 
         Args:
             outcome: a number's or boolean's path, which in a list averages over all items; an expression such as
-                "score > 0", "length(visits)" or "any(visits[:4].event)"; or {path: category} for a category's
-                probability.
+                "score > 0", "length(visits)" or "any(visits[:4].event)"; {path: category} for a category's
+                probability; or a `Risk` or `RestrictedMean`.
             versus: the other intervention, or None for none.
             records: average over the counterfactuals of these records, such as the treated, not over the population.
-            n: how many records to simulate in each arm. By default about 100,000, or fewer if they are large.
+            n: how many records to simulate in each arm. By default about 100,000, or fewer if they are large, and
+                then more until the Monte Carlo error is negligible beside the data's own.
+            given: a subgroup that the treatment does not affect: conditions as in `sample`, or an expression.
+            through: a mediator's path, or a list of them, for the natural indirect effect.
+            censoring: what to remove: an expression that is true where follow-up is lost, the name of a list that
+                simply stops there, or a list of those.
         """
-        return self._answers.effect(outcome, do, versus, records, fresh_seed(seed), n)
+        question = Question(outcome, do, versus, given, through, censoring)
+        return self._effects.effect(*self._as_records(question, records), fresh_seed(seed), n)
+
+    def effect_by_record(
+        self,
+        outcome: Any,
+        do: Do,
+        versus: Do | None,
+        records: Any,
+        seed: int | None = None,
+        *,
+        censoring: Any = None,
+        draws: int | None = None,
+    ) -> np.ndarray:
+        """Give each record's expected effect, given those of its fields that the treatment does not affect.
+
+        All else is drawn afresh, so this is no counterfactual, and `records` may lack the treatment and whatever
+        follows from it. With a `panel` there is a value for each subject, in the order in which they first appear.
+
+        Args:
+            draws: of each record, where the mean is not exact. By default, enough for a small Monte Carlo error.
+        """
+        question = Question(outcome, do, versus, censoring=censoring)
+        return self._effects.effect_by_record(*self._as_records(question, records, True), fresh_seed(seed), draws)
+
+    def survival(
+        self,
+        event: Any,
+        do: Do | None,
+        versus: Do | None,
+        by: Any,
+        time: Any = None,
+        *,
+        censoring: Any = None,
+        competing: Any = None,
+        given: Any = None,
+        records: Any = None,
+        seed: int | None = None,
+        n: int | None = None,
+    ) -> pa.Table:
+        """Give each arm's risk, survival and restricted mean, in a row for each of some times up to `by`.
+
+        `by` may instead list the times. The other arguments are those of `Risk` and of `effect`.
+        """
+        question = Question(Risk(event, by, time, competing), do, versus, given, censoring=censoring)
+        return self._effects.survival(*self._as_records(question, records), fresh_seed(seed), n)
+
+    @property
+    def _effects(self) -> EffectAnswers:
+        return EffectAnswers(self.core, self.history.records)
+
+    def _as_records(self, question: Question, records: Any, partial: bool = False) -> tuple[Question, Any]:
+        if isinstance(self._answers, PanelAnswers):
+            return self._answers.as_subjects(question, records, partial)
+        return question, records
 
     def impute(self, records: Any, fields: Iterable[Any] | str, seed: int | None = None) -> pa.Table:
         """Fill the nulls of `fields` with draws given all other fields, as if values were missing at random.

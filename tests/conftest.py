@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import pytest
@@ -7,10 +8,17 @@ from hypothesis import HealthCheck, settings
 
 import nestcodec as nc
 from nestcodec.examples import clinic, loan
+from nestcodec.nn.compiling import Effort
+from nestcodec.runtime import compiled
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-if jax.__version_info__ < (0, 11):  # Tests mostly compile, so they take the quicker compiler, as brief fits do.
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false".strip()
+# Tests mostly compile, so their queries and single operations take the quickest compiler, as brief fits do.
+compiled.MOST_EFFORT = Effort.NONE
+flags = [
+    "--xla_backend_optimization_level=0",
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
 
 # The same examples on every run, and no limit that a busy machine could break.
 settings.register_profile(
@@ -34,4 +42,19 @@ def loan_model():
 
 @pytest.fixture(scope="session")
 def clinic_model():
-    return nc.fit(clinic.sample(10_000, seed=0), graph=clinic.graph, seed=0)
+    model = nc.fit(clinic.sample(10_000, seed=0), graph=clinic.graph, seed=0)
+    with patch.object(compiled, "MOST_EFFORT", Effort.SOME):  # for all the tests that draw from it
+        assert model.core
+    return model
+
+
+@pytest.fixture(scope="module", autouse=True)
+def effort(request):
+    """Tests of effects draw so many records that faster code repays its compilation."""
+    draws_many = request.path.stem in ("test_effects", "test_outcomes", "test_policy_effects", "test_survival")
+    compiled.MOST_EFFORT = Effort.SOME if draws_many else Effort.NONE
+
+
+def pytest_collection_modifyitems(items):
+    """The file with the longest test goes first, or one worker would be left to finish it alone."""
+    items.sort(key=lambda item: item.path.name != "test_types.py")

@@ -12,19 +12,20 @@ import nestcodec as nc
 PACKAGE = Path(nc.__file__).parent
 LAYERS = [
     "errors",
-    "common nn",
+    "common nn regression",
     "codecs privacy",
     "codecs_causal files examples",
     "schemas runtime",
     "expressions",
     "rules",
-    "related evaluation",
+    "related evaluation constraints",
     "queries testing",
     "subjects",
     "storage",
     "model",
-    "training report",
+    "training",
     "intervals",
+    "report",
     "cli",
     "__main__",
 ]
@@ -50,7 +51,7 @@ def test_every_part_has_a_layer():
 @pytest.mark.parametrize("part", LAYER_OF)
 def test_a_part_imports_only_those_below_it(part):
     # The package's own names reach everything below the commands.
-    inner = {[*name.split("."), "intervals"][1] for name in imports(part) if name.split(".")[0] == "nestcodec"}
+    inner = {[*name.split("."), "report"][1] for name in imports(part) if name.split(".")[0] == "nestcodec"}
     assert {other for other in inner - {part} if LAYER_OF[other] >= LAYER_OF[part]} == set()
 
 

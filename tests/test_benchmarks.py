@@ -13,7 +13,8 @@ from benchmarks.__main__ import main
 from benchmarks.distances import biased_mmd, fine_mmd
 from benchmarks.harness import Answer, Job, Settings, query, run
 from benchmarks.networks import read_bif
-from benchmarks.suites import causal, effects, fidelity, table1
+from benchmarks.suites import causal, fidelity, table1
+from benchmarks.suites.effects import nesting
 from benchmarks.systems import OURS, TRUTH
 from benchmarks.trials import Trial
 from nestcodec.examples import loan
@@ -130,17 +131,17 @@ def test_alarm_has_its_listed_edges(shared_data):
 
 def test_regrouping_moves_columns_and_keeps_values():
     flat = loan.sample(5)
-    nested = effects.nest(flat, effects.LOAN_PATHS)
+    nested = nesting.nest(flat, nesting.LOAN_PATHS)
     assert nested.column_names == ["person", "money"]
-    assert nested.flatten().flatten().equals(flat.rename_columns(effects.LOAN_PATHS))
+    assert nested.flatten().flatten().equals(flat.rename_columns(nesting.LOAN_PATHS))
 
 
 def test_confounders_bias_the_naive_effect_and_adjusting_recovers_it():
-    table = effects.confounded(40_000, 30, seed=0)
+    table = nesting.confounded(40_000, 30, seed=0)
     *z, t, y = (column.to_numpy() for column in table.columns)
-    assert y[t].mean() - y[~t].mean() > effects.TRUE_EFFECT + 0.5
+    assert y[t].mean() - y[~t].mean() > nesting.TRUE_EFFECT + 0.5
     design = np.stack([t, t * z[0], np.abs(z[1]), np.ones(len(t)), *z], axis=1)
-    assert np.linalg.lstsq(design, y)[0][0] == pytest.approx(effects.TRUE_EFFECT, abs=0.04)
+    assert np.linalg.lstsq(design, y)[0][0] == pytest.approx(nesting.TRUE_EFFECT, abs=0.04)
 
 
 def test_any_folder_with_both_halves_is_a_data_set(tmp_path):

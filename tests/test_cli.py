@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -60,9 +62,12 @@ def test_effects():
     effect = json.loads(run("effect trial.model pain --do treated=true --versus treated=false --json").stdout)
     assert effect["value"] == pytest.approx(-2, abs=0.2)
     assert "effect: 0 " in run("effect trial.model zip=01234 --do age-=1").stdout
-    line = "interval trial.csv pain --graph graph.dot --do treated=1 --versus treated=0 --refits 3 --seed 0 --json"
+    line = "interval trial.csv pain --graph graph.dot --do treated=1 --versus treated=0 --seed 0 --json"
     interval = json.loads(run(line).stdout)
     assert -2.6 < interval["low"] < -2 < interval["high"] < -1.4
+    run("report trial.csv trial.csv --model trial.model --treatment treated --outcome pain -o effect.html")
+    reported = re.search(r"Effect: (\S+) \(95%.*Covariate balance", Path("effect.html").read_text("utf-8"), re.DOTALL)
+    assert float(reported[1]) == pytest.approx(interval["value"], abs=0.01)
 
 
 def test_commands_on_records(folder):

@@ -17,6 +17,7 @@ from nestcodec.codecs.plan import Action, Factual
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Number, Ragged
 from nestcodec.nn.compiling import jit
+from nestcodec.schemas.bindings.ties import limited_by
 
 SPREAD = 0.01
 
@@ -123,7 +124,7 @@ def test_with_references_a_field_still_ignores_all_but_its_parents():
     """The numbers run in one stack, which looks their references up in a table of all the fields."""
     edges = {("a", "b"), ("b", "c"), ("a", "d"), ("e", "d")}
     fields = {name: nc.NumericalCodec() for name in "ae"} | {"d": WrapperCodec(Near(("e",)))}
-    fields |= {name: nc.NumericalCodec(parent=(parent,), side=1) for parent, name in ("ab", "bc")}
+    fields |= {name: nc.NumericalCodec(ties=limited_by(parent, 1, False)) for parent, name in ("ab", "bc")}
     codec = nc.CausalStructCodec(fields, sorted(edges))
     specimen = testing.Specimen(codec, seed=0, rows=1)
     numbers, [stack] = "abcde", [group for group in codec.execution.groups if group.stacked]

@@ -80,7 +80,10 @@ def test_prior_noise_can_be_replayed_under_any_intervention(model):
 
 def test_queries_and_training_ask_no_codec_or_binding_its_class():
     package = Path(nc.__file__).parent
-    files = [file for part in ("queries", "training", "runtime", "subjects") for file in (package / part).glob("*.py")]
+    files = [file for part in ("queries", "training", "runtime", "subjects") for file in (package / part).rglob("*.py")]
     asking = re.compile(r"isinstance\([^)]*\w(Codec|Binding)\b")
     assert len(files) > 20
-    assert [file.name for file in files if asking.search(file.read_text("utf-8"))] == []
+    # These refine what the built-in codecs do, and leave any other to the general way.
+    refinements = {"effects/expectation.py", "targeting/mechanisms.py", "targeting/rows.py"}
+    asked = {f"{file.parent.name}/{file.name}" for file in files if asking.search(file.read_text("utf-8"))}
+    assert asked == refinements

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,12 +26,11 @@ def baseball(data):
         nc.write(rows.filter(pc.field("players_id").isin(players["id"])), f"{name}.csv")
 
 
-def lalonde(data):
-    for name in ("nsw_dw.csv", "cps_controls.csv"):
-        nc.write(nc.read(data / "lalonde" / name).slice(0, 500), name)
+def nhefs(data):
+    shutil.copy(data / "nhefs" / "nhefs.csv.gz", ".")
 
 
-SMALL_COPIES = {"sharing-tables": baseball, "treatment-effect": lalonde}
+SMALL_COPIES = {"sharing-tables": baseball, "treatment-effect": nhefs}
 
 
 @pytest.mark.filterwarnings("ignore::nestcodec.NestcodecWarning")

@@ -15,6 +15,7 @@ from nestcodec import NestcodecError
 from nestcodec.evaluation import comparison, evaluate, views
 from nestcodec.evaluation.levels import read_levels
 from nestcodec.examples import clinic, loan
+from nestcodec.report import write_report
 
 
 def three(simulator, n):
@@ -193,10 +194,10 @@ def test_mistakes_are_named(change, target, message):
         evaluate(real, change(real), target=target)
 
 
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "sklearn", None)
-    with pytest.raises(NestcodecError, match=r"scikit-learn.*\[report\]"):
-        evaluate(loan.sample(5), loan.sample(5))
+def test_a_missing_extra_is_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(NestcodecError, match=r"matplotlib.*\[report\]"):
+        write_report(loan.sample(5), loan.sample(5), tmp_path / "report.html")
 
 
 def test_scores_agree_with_the_independent_scorer(shared_data, tmp_path):

@@ -27,7 +27,7 @@ from nestcodec.expressions import (
     text,
     type_check,
 )
-from nestcodec.schemas.paths import Span, find
+from nestcodec.schemas.paths import Span
 from nestcodec.schemas.types import plain
 
 
@@ -183,8 +183,6 @@ def test_the_fields_that_are_read_and_the_categories_that_are_checked():
     assert fields_read(expression, root) == [("orders", "fee"), ("rate",), ("orders", "lines")]
     type_check(expression, root, check=lambda path, found: heard.append((path, found.to_pylist())))
     assert heard == [(("orders", "fee"), [3]), (("orders", "fee"), [4])]
-    with pytest.raises(NestcodecError, match="no slice"):
-        find("orders[:2].fee", root, "`do`")
 
 
 # Random formulas on random records, against one record at a time in exact Python.
@@ -319,4 +317,4 @@ def test_texts_repeats_and_dependencies():
     assert values("max(a)", a=[["b", None, "c"], [None]]) == ["c", None]
     assert values("unique(a)", a=[["x", "y", "x", None], ["x"]]) == [True, True, False, None, True]
     found = values("determines(a, b)", a=[1, 1, 1, 2, 2, None], b=["y", "x", "x", None, None, "z"])
-    assert found == [False, True, True, True, True, None]
+    assert found == [False, True, True, None, None, None]

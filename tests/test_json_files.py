@@ -195,8 +195,6 @@ def test_geojson_with_several_kinds_of_geometry(tmp_path):
     features = [{"type": "Feature", "geometry": shape, "properties": {"n": 1}} for shape in shapes]
     table = read_saved(tmp_path, {"type": "FeatureCollection", "bbox": [1, 2, 3, 4], "features": features}, "t.geojson")
     assert table["geometry"].to_pylist() == [{"type": "Point", "coordinates": line[:1]}, *shapes[1:]]
-    with pytest.raises(NestcodecError, match="GeoJSON is only read"):
-        write(table, tmp_path / "out.geojson.gz")
 
 
 def test_published_geojson(shared_data):

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 import nestcodec as nc
-from nestcodec.schemas.keys import KeyFormat, infer_key_format
+from nestcodec.schemas.key_formats import KeyFormat
+from nestcodec.schemas.keys import infer_key_format
 
 RNG = np.random.default_rng(0)
 

@@ -13,6 +13,7 @@ import nestcodec as nc
 from nestcodec import codecs, testing
 from nestcodec.codecs.numerical import Marginal
 from nestcodec.codecs.values import Number
+from nestcodec.schemas.bindings.ties import limited_by
 
 SKEWED = Marginal(
     np.array([-0.5, 2.5, 9.5, 40.5]), np.array([-2.0, -0.3, 1.0, 2.4]), 0, 60, np.array([0, 7.0]), np.array([0.3, 0.1])
@@ -60,7 +61,9 @@ CODECS = {
         nc.CategoricalCodec(shares=np.array([0.5, 0.5]), draws_rare=True), nc.ListCodec(coin(), cap=3)
     ),
     "sorted list": nc.ListCodec(nc.OptionalCodec(count(steps=STEPS, steps_from="previous", repeat_share=0.1), 0.8)),
-    "struct": nc.StructCodec({"a": count(), "b": count(parent=("a",), side=1, repeat_share=0.2), "c": coin()}),
+    "struct": nc.StructCodec(
+        {"a": count(), "b": count(ties=limited_by("a", 1, False), repeats="limit", repeat_share=0.2), "c": coin()}
+    ),
     "causal": nc.CausalStructCodec(
         {"a": coin(), "b": coin(), "c": coin()}, [("c", "a"), ("a", "b")], decoder="attention"
     ),

@@ -203,7 +203,7 @@ def test_quantities_dates_and_things_are_no_keys(rng):
 @pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%SZ", "%H:%M"])
 def test_stand_ins_for_dates_and_times_in_text_are_valid(spelling, rng):
     real = [(datetime(2020, 1, 1) + timedelta(days)).strftime(spelling) for days in rng.uniform(0, 700, 60)]
-    ours = stand_ins({"x": mostly_rare(real)})
+    ours = stand_ins({"x": mostly_rare(real)}, codecs={"x": "category"})
     assert (len(ours), set(ours) & set(real)) == (50, set())
     assert {datetime.strptime(text, spelling).year for text in ours} <= {1900, 2020, 2021}
 
@@ -212,7 +212,7 @@ def test_stand_ins_keep_the_form_of_hashes_and_the_room_of_a_type(rng):
     hashes = stand_ins({"x": mostly_rare([rng.bytes(8).hex() for _ in range(30)])})
     assert {len(bytes.fromhex(text)) for text in hashes} == {8}
     fixed = pa.array(mostly_rare([bytes([k]) for k in range(250)]), pa.binary(1))
-    assert stand_ins({"x": fixed}) == [bytes([k]) for k in range(250, 256)]
+    assert sorted(stand_ins({"x": fixed})) == [bytes([k]) for k in range(250, 256)]
     highest = pa.array(mostly_rare(list(range(127, 100, -1))), pa.int8())
     assert max(stand_ins({"x": highest}, codecs={"x": "category"})) < 100
 
@@ -268,9 +268,10 @@ def test_ordinary_categories_keep_all_their_values(rng):
         "colour": rng.choice(["red", "green", *["blue"] * 300], n),
     }
     root = inferred(columns)
-    for name in ("hospital_id", "label", "abbreviation", "colour"):
+    for name in ("label", "abbreviation", "colour"):
         assert stored(root, name) == set(columns[name].tolist()), name
     assert isinstance(root.codec.fields["product_id"], nc.NumericalCodec)
+    assert root.codec.fields["hospital_id"].note == "steps of 1, from 0, up to 24"
 
 
 def test_a_public_field_keeps_its_rarest_values_and_releases_no_other(rng, who):
@@ -326,7 +327,7 @@ def test_a_sample_and_its_model_hold_no_one_and_frequent_values_keep_their_share
         assert not any(secret.encode() in content for secret in secrets if isinstance(secret, str)), name
     for name, value in (("country", "Peru"), ("zip", 10001)):
         assert (ours[name] == value).mean() == pytest.approx((real[name] == value).mean(), abs=0.04)
-    assert ours["mail"].str.fullmatch(r"[a-z.]+@example\.com").all()
+    assert ours["mail"].str.fullmatch(r"[a-z.]+\d+@example\.(com|org|net)").all()
     assert ours["phone"].str.fullmatch(r"\+\d \d{3} \d{7}").all()
     assert ours["address"].str.fullmatch(r"\d+ [A-Z][a-z]+ Road").all()
     assert 50 <= ours["country"].nunique() <= 62

@@ -76,7 +76,7 @@ def test_rules_that_always_hold_in_training_hold_in_samples(frames):
     assert ((ours["income"] > 30_000) == (ours["band"] == "upper")).mean() > 0.995
     assert (ours["died"] >= ours["born"]).all()
     assert (ours["größe.max"] >= ours.iloc[:, -3]).all()
-    assert re.search(r"died: .*never below born", str(model))
+    assert re.search(r"died: .*born <= died", str(model))
     with pytest.raises(nc.NestcodecError, match="needs a causal graph"):
         model.sample(5, {"price": 3.0})
 

@@ -39,7 +39,7 @@ def test_rules_across_lists():
     outer, lines = ({name: exact(values) for name, values in part.items()} for part in (outer, lines))
     shares = evaluated(outer | {"lines": lists(lengths, **lines)})
     assert {"unique(lines.product)", "total == sum(lines.price * lines.quantity)"} <= set(shares)
-    assert set(shares.values()) == {(1, 1)}
+    assert {rule for rule, pair in shares.items() if pair != (1, 1)} == set()
 
 
 def test_odd_names_and_lists_within_lists():

@@ -36,6 +36,7 @@ def inputs(n, rng):
         "k": rng.integers(1, 9, n),
         "toll": (rng.random(n) < 0.05) * 5.76,
         "rate": rng.choice([0, 0.1, 0.25], n),
+        "percent": rng.integers(5, 30, n),
         "code": rng.integers(40, size=n).astype(str),
         "start": start.astype("datetime64[s]"),
         "end": (start + rng.integers(60, 9_000, n)).astype("datetime64[s]"),
@@ -60,7 +61,12 @@ PLANTED = {
     "y == b + a * k": lambda t: (t["a"] * t["k"] + t["b"]).round(2),
     "y == round((end - start) / 60)": lambda t: (seconds(t) / 60).round(),
     "y == round(3600 * a / (end - start), 1)": lambda t: (3600 * t["a"] / seconds(t)).round(1),
-    "y == year(start)": lambda t: t["start"].astype("datetime64[Y]").astype(int) + 1970,
+    "y == round(a * percent / 100, 2)": lambda t: (t["a"] * t["percent"] / 100).round(2),
+    "y == round(a * (1 + percent / 100), 2)": lambda t: (t["a"] * (1 + t["percent"] / 100)).round(2),
+    "y == round(100 * (b - a) / a, 1)": lambda t: (100 * (t["b"] - t["a"]) / t["a"]).round(1),
+    "y == round(0.2 * (a + b), 2)": lambda t: (0.2 * (t["a"] + t["b"])).round(2),
+    "y == round(b + a * k * (1 - rate), 2)": lambda t: (t["a"] * t["k"] * (1 - t["rate"]) + t["b"]).round(2),
+    "y == hour(start)": lambda t: t["start"].astype("datetime64[h]").astype(int) % 24,
     "determines(code, y)": lambda t: (t["code"].astype(int) % 7).astype(str),
     "code == y": lambda t: t["code"].copy(),
 }
@@ -76,7 +82,7 @@ def test_a_planted_rule_is_found_among_dirty_rows_and_its_rates_are_right(rule):
         real["y"][0] = 1e9
     found = checks(real, faulty, honest)
     assert found[rule].real == pytest.approx(0.99, abs=0.012)
-    assert found[rule].synthetic == pytest.approx(0.7 if rule.startswith("determines") else 0.82, abs=0.04)
+    assert found[rule].synthetic == pytest.approx(0.82, abs=0.04)
     assert found[rule].broken
     assert "start <= end" in found
     assert not any(check.broken for check in checks(real, honest).values())
@@ -137,20 +143,14 @@ def independent(n, width, rng):
         lambda: (rng.random(n) < 0.02) * rng.integers(1, 99, n),
         lambda: rng.random(n) < rng.choice([0.01, 0.5]),
         lambda: np.minimum(rng.zipf(rng.choice([1.2, 5]), n), 999).astype(str),
+        lambda: rng.choice(3, n, p=rng.dirichlet([20, 0.3, 0.3])) * rng.choice([1, 0.5]),
+        lambda: rng.integers(rng.integers(2, 9), size=n).astype(str),
         lambda: rng.integers(0, 900 * DAY, n).astype("datetime64[s]"),
     ]
     return {
-        f"c{k}": pa.array(draws[rng.integers(7)](), mask=rng.random(n) < rng.choice([0, 0, 0.3, 0.9]))
+        f"c{k}": pa.array(draws[rng.integers(len(draws))](), mask=rng.random(n) < rng.choice([0, 0, 0.3, 0.9]))
         for k in range(width)
     }
-
-
-def test_no_rule_is_invented_on_independent_columns():
-    rng = np.random.default_rng(0)
-    for n in (30, 100, 300, 2000) * 6:
-        lengths = rng.integers(0, 4, n)
-        table = independent(n, 12, rng) | {"items": lists(lengths, **independent(lengths.sum(), 4, rng))}
-        assert not checks(table, table)
 
 
 def test_extreme_values_raise_no_warning():

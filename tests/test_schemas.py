@@ -89,7 +89,7 @@ def deep(levels):
         (pa.table({"x": pa.nulls(20, deep(40))}), "'x' is nested more than 16"),
         (pa.table({str(n): np.zeros(20) for n in range(5001)}), "5,001 fields"),
         (pa.table({"x": [[0] * 10_001] + [[0]] * 19}), "'x'.*length 10,001.*limit is 10,000"),
-        (pa.table({"x": ["a" * 10_001] + [f"b {n}" for n in range(599)]}), "'x'.*length 10,001"),
+        (pa.table({"x": ["a" * 10_001] + [f"{n:b} b".replace("0", "ab ") for n in range(599)]}), "'x'.*length 10,001"),
     ],
 )
 def test_bad_data_is_refused(data, message):

@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 
 import nestcodec as nc
 from nestcodec import testing
-from nestcodec.codecs.dependency import FunctionalDependency
+from nestcodec.codecs.dependency import Dependencies, Dependency, Input
 from nestcodec.codecs.numerical import Marginal
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Code
@@ -28,11 +28,12 @@ def text(labels, letters, survival):
 
 
 def city_and_state(*states):
-    """Class 1 of the state is group 0, class 2 is group 1, and each city belongs to one of them."""
-    dependency = FunctionalDependency(np.array([1.5]), np.array([0, 1]), np.array([-1, *states]))
+    """Each city belongs to the first state or to the second."""
+    allowed = np.array([[True, *(state == own for state in states)] for own in (0, 1)] + [[True] * 4])
+    dependency = Dependency((Input(("state",), is_class=True),), np.array([[1, 2]]), allowed)
     fields = {
         "state": classes(0, 0.5, 0.5),
-        "city": classes(0, 0.3, 0.3, 0.4, parent=("state",), dependency=dependency),
+        "city": classes(0, 0.3, 0.3, 0.4, dependencies=Dependencies((dependency,))),
     }
     return nc.StructCodec(fields)
 

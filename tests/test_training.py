@@ -259,7 +259,8 @@ def test_an_interrupted_fit_resumes_to_the_result_of_an_unbroken_one(interruptio
     assert not checkpoint.exists()
 
 
-def test_a_full_disk_or_a_kill_leaves_the_earlier_file_intact(loan_model, tmp_path):
+def test_a_full_disk_or_a_kill_leaves_the_earlier_file_intact(loan_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # which would meet the full disk first
     model, output, command = tmp_path / "model", tmp_path / "out.parquet", "from nestcodec.cli import main; main()"
     loan_model.save(model)
     output.write_text("earlier")

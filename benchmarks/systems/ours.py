@@ -9,11 +9,23 @@ import nestcodec as nc
 from nestcodec import fit  # The package imports lazily, and imports are not to be timed.
 
 
+def edges(graph: list[list[str]] | None) -> list[tuple[str, str]] | None:
+    return None if graph is None else [(cause, effect) for cause, effect in graph]
+
+
+def built(value: Any) -> Any:
+    """Make the objects that `harness.instance` describes."""
+    if not isinstance(value, dict):
+        return value
+    if "$instance" in value:
+        return getattr(nc, value["$instance"])(**value["arguments"])
+    return {key: built(part) for key, part in value.items()}
+
+
 class Fitted:
     def __init__(self, train: pa.Table, seed: int, graph: list[list[str]] | None = None, **options: Any) -> None:
-        self.train = train
-        self.graph = None if graph is None else [(cause, effect) for cause, effect in graph]
-        self.model = fit(train, graph=self.graph, seed=seed, progress=False, **options)
+        self.seed = seed
+        self.model = fit(train, graph=edges(graph), seed=seed, progress=False, **options)
 
     def epochs(self) -> float:
         return float(self.model.history.epochs)
@@ -25,11 +37,14 @@ class Fitted:
         return self.model.counterfactual(records, do, seed=seed)
 
     def effect(self, **question: Any) -> float:
-        return float(self.model.effect(**question).value)
+        return float(self.model.effect(**built(question)).value)
 
-    def interval(self, **question: Any) -> dict[str, float]:
-        interval = nc.confidence_interval(self.train, graph=self.graph, **question)
-        return {name: float(getattr(interval, name)) for name in ("value", "low", "high")}
+    def arms(self, **question: Any) -> dict[str, dict[str, float]]:
+        effect = self.model.effect(**built(question), seed=self.seed)
+        return {"do": {"value": float(effect.do.mean)}, "versus": {"value": float(effect.versus.mean)}}
+
+    def effect_by_record(self, **question: Any) -> list[float]:
+        return self.model.effect_by_record(**built(question)).tolist()
 
     def marginals(self, n: int, seed: int, do: dict[str, Any]) -> dict[str, dict[str, float]]:
         """Give each field's shares of its categories, which are far smaller to hand back than the sample."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nestcodec.cli import causal, judging, modelling, related
+from nestcodec.cli import causal, interval, judging, modelling, related
 from nestcodec.errors import NestcodecError, NestcodecWarning
 
 
@@ -38,6 +38,6 @@ def main() -> None:
     """
 
 
-for _module in (modelling, causal, related, judging):
+for _module in (modelling, causal, interval, related, judging):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -12,7 +12,7 @@ from nestcodec.common.arrays import is_text
 from nestcodec.errors import NestcodecError
 from nestcodec.expressions import parse
 from nestcodec.files import parse_value
-from nestcodec.queries.values import PerRecord, Range, Shift
+from nestcodec.queries.values import PerRecord, Policy, Range, Shift
 from nestcodec.schemas.paths import Target, find
 from nestcodec.schemas.types import record_type
 
@@ -39,19 +39,23 @@ def per_record(table: pa.Table | None) -> dict[str, Any]:
 def interventions(texts: Iterable[str], schema: pa.Schema, option: str = "--do") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for text in texts:
-        path, target, sign, value = split(text, ("=", "+=", "-="), schema, option)
+        path, target, sign, value = split(text, ("=", "+=", "-=", ":=", "~="), schema, option)
         if path in found:
             raise NestcodecError(f"{option} names {path!r} twice. Keep one.")
-        found[path] = parse_value(value, target.type, path) if sign == "=" else _shift(sign, value, target, path)
+        if sign in (":=", "~="):
+            found[path] = Policy(value, random=sign == "~=")
+        else:
+            found[path] = parse_value(value, target.type, path) if sign == "=" else _shift(sign, value, target, path)
     return found
 
 
 def _shift(sign: str, text: str, target: Target, path: str) -> Shift:
-    if pa.types.is_temporal(target.type):
+    has_units = re.fullmatch(r"[\d.]+ *[a-z]+.*(?<!\d)", text.lower()) is not None  # as for a date held as text
+    if pa.types.is_temporal(target.type) or has_units:
         kind = pa.duration("us")
     else:
         kind = pa.int64() if pa.types.is_integer(target.type) else pa.float64()
-    amount = None if is_text(target.type) else parse_value(text, kind, path)
+    amount = None if is_text(target.type) and not has_units else parse_value(text, kind, path)
     return Shift(-amount if sign == "-=" and amount is not None else amount)
 
 

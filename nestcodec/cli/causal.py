@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import nestcodec as nc
-from nestcodec.cli import options
+from nestcodec.cli import options, questions
 from nestcodec.cli.options import INPUT
 from nestcodec.cli.transfer import check_output, records_for, write_with_progress
 
@@ -70,6 +70,10 @@ def counterfactual(
 @options.do_option(required=True)
 @options.do_option("versus")
 @_records_option
+@questions.given_option
+@questions.through_option
+@questions.follow_up_options
+@questions.mean_option
 @options.seed_option
 @options.json_option
 @options.reading_options
@@ -79,58 +83,141 @@ def effect(
     do: tuple[str, ...],
     versus: tuple[str, ...],
     records: Path | None,
+    given: tuple[str, ...],
+    through: tuple[str, ...],
+    censoring: tuple[str, ...],
     seed: int | None,
     as_json: bool,
     reading: dict[str, Any],
+    **timing: Any,
 ) -> None:
     """Print an average effect.
 
     It is the mean outcome under --do minus that under --versus, or under no intervention.
 
-    OUTCOME is a number's path, FIELD=CATEGORY, or an expression such as 'score > 0' or 'sum(LIST.FIELD)'.
+    OUTCOME is a number's path, FIELD=CATEGORY, or an expression such as 'score > 0' or 'sum(LIST.FIELD)'. With --by it
+    is an event, whose risk is compared.
 
     \b
         nestcodec effect trial.model re78 --do treat=1 --versus treat=0 --records treated.csv
+        nestcodec effect trial.model re78 --do treat=1 --versus treat=0 --given 'age > 30' --through hours
         nestcodec effect patients.model 'length(visits)' --do visits.treated=true
-        nestcodec effect patients.model 'any(visits[:4].score > 0)' --do visits.treated=true
+        nestcodec effect cohort.model event --by 6 --censoring rows --do treated=true --versus treated=false
     """
     model = nc.load(model_file)
     group = records and records_for(model.schema, records, reading)
-    _show(model.effect(*_question(model.record_schema, outcome, do, versus), group, seed), as_json)
+    measured, first, second = _question(model.record_schema, outcome, do, versus)
+    asked = {"given": questions.subgroup(given, model.record_schema), "through": list(through) or None}
+    result = model.effect(
+        questions.timed(measured, **timing),
+        first,
+        second,
+        group,
+        seed,
+        **asked,
+        censoring=questions.marks(censoring, model.record_schema),
+    )
+    _show(result, as_json)
+
+
+@click.command("effect-by-record")
+@options.model_argument
+@click.argument("outcome")
+@click.argument("records", type=INPUT)
+@options.output_option()
+@options.formula_guard_option
+@options.do_option(required=True)
+@options.do_option("versus")
+@questions.follow_up_options
+@questions.mean_option
+@click.option("--draws", type=click.IntRange(min=2), help="Draws of each record, where its mean is not exact.")
+@options.seed_option
+@options.reading_options
+def effect_by_record(
+    model_file: Path,
+    outcome: str,
+    records: Path,
+    output: Path,
+    formula_guard: bool,
+    do: tuple[str, ...],
+    versus: tuple[str, ...],
+    censoring: tuple[str, ...],
+    draws: int | None,
+    seed: int | None,
+    reading: dict[str, Any],
+    **timing: Any,
+) -> None:
+    """Write each record's expected effect, as a column `effect`.
+
+    RECORDS need only the fields that come before the treatment. A model of subjects gives a row for each, with its key.
+
+    \b
+        nestcodec effect-by-record trial.model re78 applicants.csv --do treat=1 --versus treat=0 -o effects.csv
+    """
+    import pyarrow as pa
+
+    check_output(output, model_file, records)
+    model = nc.load(model_file)
+    table = records_for(model.schema, records, reading).to_table()
+    measured, first, second = _question(model.record_schema, outcome, do, versus)
+    measured = questions.timed(measured, **timing)
+    effects = model.effect_by_record(
+        measured, first, second, table, seed, censoring=questions.marks(censoring, model.record_schema), draws=draws
+    )
+    columns, names = [pa.array(effects, from_pandas=True)], ["effect"]
+    if model.panel is not None and (key := model.panel.subject) in table.column_names:
+        subjects = dataclasses.replace(model.panel, order_by=()).nest(table.select([key]).append_column("", table[key]))
+        columns, names = [subjects[key], *columns], [key, *names]
+    nc.write(pa.table(columns, names), output, formula_guard)
 
 
 @click.command()
-@click.argument("data", type=INPUT)
-@click.argument("outcome")
-@options.do_option(required=True)
+@options.model_argument
+@click.argument("event")
+@options.output_option()
+@options.do_option()
 @options.do_option("versus")
+@questions.follow_up_options
 @_records_option
-@click.option("--refits", default=20, show_default=True, type=click.IntRange(min=2), help="Fits on resampled records.")
-@click.option("--level", default=0.95, show_default=True, type=float, help="The confidence level.")
-@options.fitting_options
+@questions.given_option
 @options.seed_option
-@options.json_option
 @options.reading_options
-def interval(
-    data: Path,
-    outcome: str,
+def survival(
+    model_file: Path,
+    event: str,
+    output: Path,
     do: tuple[str, ...],
     versus: tuple[str, ...],
+    by: str | None,
+    time: str | None,
+    competing: str | None,
+    censoring: tuple[str, ...],
     records: Path | None,
-    as_json: bool,
-    fitting: dict[str, Any],
+    given: tuple[str, ...],
+    seed: int | None,
     reading: dict[str, Any],
-    **settings: Any,
 ) -> None:
-    """Print an effect with a confidence interval. It fits again on resampled records.
+    """Write the curves of an event's risk under --do and --versus, up to --by.
 
     \b
-        nestcodec interval trial.csv re78 --graph graph.dot --others causes --do treat=1 --versus treat=0
+        nestcodec survival cohort.model event --by 8 --censoring rows --do treated=true -o curves.csv
+        nestcodec survival trial.model died --time days --by 365 --censoring 'not died' --do arm=a -o curves.csv
     """
-    table = nc.read(data, **reading)
-    group = records and records_for(table.schema, records, reading)
-    measured, first, second = _question(table.schema, outcome, do, versus)
-    _show(nc.confidence_interval(table, measured, first, second, records=group, **settings, **fitting), as_json)
+    if by is None:
+        raise click.UsageError("Give the curves' last time with --by.")
+    check_output(output, model_file, records)
+    model = nc.load(model_file)
+    curves = model.survival(
+        *_question(model.record_schema, event, do, versus),
+        questions.horizon(by),
+        time,
+        censoring=questions.marks(censoring, model.record_schema),
+        competing=competing,
+        given=questions.subgroup(given, model.record_schema),
+        records=records and records_for(model.schema, records, reading),
+        seed=seed,
+    )
+    nc.write(curves, output)
 
 
 @click.command()
@@ -161,4 +248,4 @@ def impute(
     write_with_progress(filled, output, formula_guard)
 
 
-COMMANDS = (effect, interval, counterfactual, impute)
+COMMANDS = (effect, effect_by_record, survival, counterfactual, impute)

@@ -32,7 +32,7 @@ def evaluate(
     as_json: bool,
     reading: dict[str, Any],
 ) -> None:
-    """Score synthetic records for fidelity, utility, rules and copying. Needs the extra `report`.
+    """Score synthetic records for fidelity, utility, rules and copying.
 
     \b
         nestcodec evaluate train.csv synthetic.csv --holdout test.csv --target income
@@ -50,7 +50,7 @@ def evaluate(
 @_target_option
 @_public_option
 @click.option("--model", "model_file", type=FILE, help="Add the model's tree, training curve and graph.")
-@click.option("--treatment", help="With --model and --outcome, add response curves.")
+@click.option("--treatment", help="With --model and --outcome, add response curves and the effect's diagnostics.")
 @click.option("--outcome", help="The field whose response to plot.")
 @options.reading_options
 def report(

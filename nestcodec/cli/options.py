@@ -32,7 +32,10 @@ def output_option(what: str = "The file to write. Its suffix gives the format.")
 
 
 def do_option(name: str = "do", required: bool = False) -> Command:
-    description = "Set a field, or shift it with += or -=. Repeat for more fields."
+    description = (
+        "Set a field. Shift it with += or -=, set it by a rule with FIELD:=RULE, or at random with FIELD~=PROBABILITY. "
+        "Repeat for more fields."
+    )
     return click.option(f"--{name}", multiple=True, required=required, metavar="FIELD=VALUE", help=description)
 
 
@@ -77,6 +80,10 @@ def fitting_options(command: Command) -> Command:
     def collect(others: tuple[str, ...], codec: tuple[str, ...], **given: Any) -> Any:
         names = ("graph", "drop", "subject", "order_by", "public", "decoder", "max_epochs", "max_seconds")
         fitting = {name: given.pop(name) for name in names}
+        vetoes = (*given.pop("no_rule"), *"*" * given.pop("no_rules"))
+        for text in set(added := given.pop("rule")).intersection(vetoes):
+            raise NestcodecError(f"{text!r} is given with both --rule and --no-rule. Leave one out.")
+        fitting["rules"] = dict.fromkeys(added, True) | dict.fromkeys(vetoes, False)
         by_path = len(others) > 1 or any("=" in text for text in others)
         fitting["others"] = dict(pair(text, "--others") for text in others) if by_path else next(iter(others), None)
         return command(fitting=fitting | {"codecs": dict(pair(text, "--codec") for text in codec)}, **given)
@@ -94,6 +101,9 @@ def fitting_options(command: Command) -> Command:
         click.option(
             "--public", multiple=True, metavar="FIELD", help="A field whose values are no secret, however rare."
         ),
+        click.option("--rule", multiple=True, metavar="RULE", help="A rule that every sample must keep."),
+        click.option("--no-rule", multiple=True, metavar="RULE|FIELD", help="Veto a found rule, or all on a field."),
+        click.option("--no-rules", is_flag=True, help="Look for no rules. Those given with --rule are kept."),
         click.option("--decoder", type=click.Choice(["edges", "pooled", "attention"]), help="The structs' network."),
         click.option("--max-epochs", type=positive, help="Train for no more epochs than this."),
         click.option("--max-seconds", type=positive, help="Train for about this long at most."),

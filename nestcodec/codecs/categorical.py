@@ -9,10 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.context import Context
-from nestcodec.codecs.dependency import FunctionalDependency, count_breaks, dependency_tables, parent_in, violations
+from nestcodec.codecs.dependency import (
+    ENTRIES_WORTH_A_COMPILATION,
+    NEVER,
+    NO_DEPENDENCIES,
+    Dependencies,
+    Found,
+    finite,
+)
 from nestcodec.codecs.leaf import LeafCodec
+from nestcodec.codecs.moments import Moments
 from nestcodec.codecs.padding import CLASSES_WORTH_A_COMPILATION, NO_PADDING, Sizes, padded
 from nestcodec.codecs.protocol import FIXED, Family, Loss, Params, Socket
+from nestcodec.codecs.repeats import NEVER_DRAWN, USED, without_repeats
 from nestcodec.codecs.values import Code
 from nestcodec.common.names import Path
 from nestcodec.nn.layers import Head, Outputs, Pure, Table, log_sum_exp
@@ -20,13 +29,14 @@ from nestcodec.nn.noise import Noise, pick
 from nestcodec.nn.types import Array, Tree
 
 RARE = 0  # the class of values that are rare or were never seen
-NEVER = -1e9  # a logit whose probability is exactly zero
 _UNFITTED = np.array([0, 0.5, 0.3, 0.2])
 
 
 class Classes(NamedTuple):
     log_probs: Array  # [B, K]
     roughness: Array
+    found: Found | None = None  # without its masks
+    ticket: Array | None = None  # as in `Used`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,25 +52,30 @@ class CategoricalCodec(LeafCodec):
         shares: each class's part of the data, where b starts. `fit` supplies this and the rest.
         draws_rare: whether sampling draws class 0, or shares its probability out among the others.
         stand_ins: how many made-up values the host has for class 0. A draw of that class chooses one of them.
-        parent, dependency: a field whose exact value limits the classes, and how.
+        is_looked_up: whether a dependency names its classes. Then no stand-in is number 0, as a real rare value is,
+            and no spelled text is a frequent one.
+        dependencies: the tables by which other fields limit the classes.
         padding: the least `Sizes` of its tables.
         provisional: whether `fit` may find the field to be a key or text instead.
         vector_size: the size of a class's embedding. By default it grows with the logarithm of the padded classes.
         least_share: where a class starts if training has none of it.
+        unique: its path from the item, if no class comes twice in its list.
     """
 
     ordered: bool | None = None
     rules: bool = True
     shares: np.ndarray | None = None
     draws_rare: bool = False
-    parent: Path | None = None
-    dependency: FunctionalDependency | None = None
+    dependencies: Dependencies = NO_DEPENDENCIES
     padding: Sizes = NO_PADDING
     provisional: bool = False
     note: str = ""
     vector_size: int | None = None
     least_share: float = 1e-7
     stand_ins: int = 0
+    unique: Path | None = None
+    is_looked_up: bool = False
+    is_number = False
 
     @property
     def _shares(self) -> np.ndarray:
@@ -71,12 +86,16 @@ class CategoricalCodec(LeafCodec):
         return len(self._shares)
 
     @property
+    def class_shares(self) -> np.ndarray:
+        return padded(self._shares, self._classes, 0.0)
+
+    @property
     def rare_share(self) -> float:
         return float(self._shares[RARE])
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(8 * -(-len(self._shares) // 8), count_breaks(self.dependency)).covering(self.padding)
+        return Sizes(8 * -(-len(self._shares) // 8)).covering(self.padding)
 
     @property
     def _classes(self) -> int:
@@ -88,22 +107,25 @@ class CategoricalCodec(LeafCodec):
 
     @property
     def signature(self) -> Hashable:
-        return "categorical", self.sizes, self.embedding_size, bool(self.ordered)
+        return "categorical", self.sizes, self.dependencies.needs, self.embedding_size, bool(self.ordered), self.unique
 
     @property
     def family(self) -> Family:
-        return Family(("categorical", self.vector_size), ((self._classes, CLASSES_WORTH_A_COMPILATION),))
+        sizes = (self._classes, CLASSES_WORTH_A_COMPILATION), (self.dependencies.size, ENTRIES_WORTH_A_COMPILATION)
+        return Family(("categorical", self.vector_size), sizes)
 
     def padded(self, siblings: Sequence["CategoricalCodec"]) -> "CategoricalCodec":
         codec = replace(self, padding=self.sizes.covering(*(sibling.sizes for sibling in siblings)))
-        return replace(codec, vector_size=codec.embedding_size)
+        dependencies = self.dependencies.padded(sibling.dependencies for sibling in siblings)
+        return replace(codec, vector_size=codec.embedding_size, dependencies=dependencies)
 
     def scratch_size(self, with_items: bool) -> float:
         return super().scratch_size(with_items) + 2 * self._classes
 
     @property
     def references(self) -> tuple[Path, ...]:
-        return () if self.parent is None else (self.parent,)
+        own = self.dependencies.references
+        return own if self.unique is None else (*own, (USED, *self.unique))
 
     def describe(self, child: str | None = None) -> str:
         return f"Categorical({self.note})" if self.note else "Categorical"
@@ -123,11 +145,12 @@ class CategoricalCodec(LeafCodec):
         count = len(self._shares)
         log_shares = padded(np.log(np.maximum(self._shares, self.least_share)), self._classes, NEVER)
         fixed = {"log_shares": log_shares, "draws_rare": np.array(self.draws_rare or count == 1)}
-        fixed["stand_ins"] = np.array(max(self.stand_ins, 1), np.uint32)
+        first = int(self.is_looked_up and self.stand_ins > 1)
+        fixed["stand_ins"] = np.array([first, max(self.stand_ins - first, 1)], np.uint32)
         return {
             "table": self._table.init(rng),
             "head": self._head(socket.condition_size).init(rng),
-            FIXED: fixed | dependency_tables(self.dependency, self.sizes),
+            FIXED: fixed | self.dependencies.tables(self.references, self._classes),
         }
 
     def encode(self, params: Params, x: Code) -> tuple[Array, Tree]:
@@ -140,33 +163,56 @@ class CategoricalCodec(LeafCodec):
             classes = jnp.arange(self._classes, dtype=jnp.float32)[:, None]
             repeats = (classes == previous.coarse[None]) & previous.known[None]
             logits += jnp.where(repeats, 2 * repeat.total, 0.0)  # doubled, as it has far to go
-        logits += violations(params[FIXED], parent_in(context))
+        if found := self.dependencies.look_up(params[FIXED], context.references, logits.shape[1], self._classes):
+            logits += self.dependencies.penalties(params[FIXED], found, logits, self._is_drawn(params))
+        if used := None if self.unique is None else context.references[len(self.references) - 1]:
+            logits = without_repeats(logits, used)
         log_probs = logits - log_sum_exp(logits)[None]
         roughness = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_probs)) * terms.flexible**2, axis=0)
-        return Classes(log_probs.T, roughness)
+        return Classes(log_probs.T, roughness, found and found._replace(masks=[]), used and used.ticket)
 
     def _is(self, x: Code) -> Array:
         return jnp.arange(self._classes)[:, None] == x.category[None]
 
     def loss(self, params: Params, x: Code, d: Classes) -> Loss:
-        return Loss(-jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0), (d.roughness,))
+        log_prob = jnp.sum(jnp.where(self._is(x), d.log_probs.T, 0.0), axis=0)
+        return Loss(-(log_prob if d.found is None else finite(log_prob)), (d.roughness,))
 
     def cdf(self, params: Params, x: Code, d: Classes) -> tuple[Array, Array]:
         probabilities = jnp.exp(d.log_probs.T)
         below = jnp.where(jnp.arange(self._classes)[:, None] < x.category[None], probabilities, 0.0).sum(axis=0)
         return below, below + jnp.where(self._is(x), probabilities, 0.0).sum(axis=0)
 
+    def moments(self, params: Params, x: Code, d: Classes) -> Moments:
+        zeros = jnp.zeros(len(x.number))
+        return Moments(self._is(x).T, jnp.exp(d.log_probs), zeros, zeros, zeros)
+
+    def tilted(self, params: Params, logits: Array, location: Array) -> Params:
+        return params | {"head": Head.moved(params["head"], 0, logits)}
+
+    def _is_drawn(self, params: Params) -> Array:
+        return (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"]
+
     def _drawable(self, params: Params, d: Classes, rare_too: Array | bool) -> Array:
         """Give the probabilities [K, B] that sampling uses, up to a factor."""
-        allowed = (jnp.arange(self._classes) != RARE)[:, None] | params[FIXED]["draws_rare"] | rare_too
+        allowed = self._is_drawn(params) | rare_too
+        allowed &= self.unique is None or d.log_probs.T > NEVER_DRAWN
         return jnp.where(allowed, jnp.exp(d.log_probs.T), 0.0)
 
-    def _stand_in(self, params: Params, noise: Noise) -> Array:
-        return -(noise.fold(-2).bits() % params[FIXED]["stand_ins"]).astype(jnp.int32)
+    def _stand_in(self, params: Params, noise: Noise, d: Classes) -> Array:
+        (first, count), bits = params[FIXED]["stand_ins"], noise.fold(-2).bits() if d.ticket is None else d.ticket
+        if d.found is not None:
+            parts = jnp.minimum(d.found.parts, count)
+            bits = d.found.identity % parts + parts * (bits % (count // parts))
+        return -(first + bits % count).astype(jnp.int32)
 
     def draw(self, params: Params, noise: Noise, d: Classes) -> Code:
-        number = pick(self._drawable(params, d, False), noise.uniform())
-        return Code(jnp.where(number == RARE, self._stand_in(params, noise), number))
+        weights = self._drawable(params, d, False)
+        number = pick(weights, noise.uniform())
+        if d.found is not None and (made_up := d.found.made_up) is not None:
+            own = Code(made_up.coarse.astype(jnp.int32))
+            number = jnp.where(made_up.known & jnp.any(self._is(own) & (weights > 0), axis=0), own.number, number)
+        return Code(jnp.where(number == RARE, self._stand_in(params, noise, d), number))
 
     def carry(self, params: Params, noise: Noise, x: Code, factual: Classes, d: Classes) -> Code:
         was_rare = (x.category == RARE)[None]
@@ -181,7 +227,7 @@ class CategoricalCodec(LeafCodec):
             winning_time, extra = -jnp.log(noise.uniform()), -jnp.log(noise.uniforms(self._classes))
             clocks = winning_time[None] * then + jnp.where(self._is(x), 0.0, extra)
             number = jnp.argmin(jnp.where(now > 0, clocks / now, jnp.inf), axis=0)
-        rare = jnp.where(was_rare[0], x.number, self._stand_in(params, noise))
+        rare = jnp.where(was_rare[0], x.number, self._stand_in(params, noise, d))
         return Code(jnp.where(number == RARE, rare, number))
 
     # Classes take no shift and no range, but a plan that has those for other fields compiles them for all.

@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from nestcodec.codecs.values import Code, Labelled, Nullable, Number, Ragged, align, count_rows, take
 from nestcodec.nn.types import Array, Tree
 
+_STAND_IN = 2.0**-60  # a stand-in's number rides in `fine` at this scale, where no sum notices it
+PREVIOUS = "\0previous"  # starts the path of a reference to the previous item
+
 
 class Exact(NamedTuple):
     """Another value's number `coarse + fine`, or its class, in the rows where it is `known`."""
@@ -46,6 +49,11 @@ class Context(NamedTuple):
         return take(self, rows)
 
 
+def stand_in_number(exact: Exact) -> Array:
+    """Say which stand-in a rare class was drawn as. A real value gives zero."""
+    return (exact.fine / _STAND_IN).astype(jnp.int32)
+
+
 def is_exact(node: Tree) -> bool:
     return isinstance(node, Exact)
 
@@ -68,8 +76,10 @@ def exact_values(x: Tree, known: Array | None = None, with_lists: bool = False) 
                 return visit(node.label)
             case Number():
                 coarse, fine = node
+            case Code():
+                coarse, fine = node.category.astype(jnp.float32), -jnp.minimum(node.number, 0) * _STAND_IN
             case _:
-                coarse = (node.category if isinstance(node, Code) else node).astype(jnp.float32)
+                coarse = node.astype(jnp.float32)
                 fine = jnp.zeros_like(coarse)
         return Exact(coarse, fine, jnp.broadcast_to(align(where, coarse), coarse.shape))
 

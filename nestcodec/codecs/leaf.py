@@ -99,7 +99,7 @@ class LeafCodec(Codec):
 
     def sample(self, params: Params, noise: Noise, context: Context, plan: Plan) -> Draw:
         x, source, report = self.choose(params, noise, self.predict(params, context, None), plan)
-        embedding, _ = self.embed(params, x, context.previous)
+        embedding, _ = self.embed_beside(params, x, context)
         return Draw(x, source if plan.copies else None, embedding, report)
 
     def choose(self, params: Params, noise: Noise, d: Tree, plan: Plan) -> Choice:
@@ -129,7 +129,8 @@ class LeafCodec(Codec):
             x = select(shifted, self.shift(x, _option(instructions, 0)), x)
             source = jnp.where(shifted, SHIFTED, source)
         if Action.SET in plan.actions:
-            x, source = select(fixed, _option(instructions, 0), x), jnp.where(fixed, instructions.source, source)
+            forced = fixed | instructions.ask_for(Action.GO_ON)
+            x, source = select(forced, _option(instructions, 0), x), jnp.where(forced, instructions.source, source)
         if plan.checks_overlap:
             report = report._replace(set_typicality=jnp.where(fixed | shifted, self.typicality(params, x, d), 1.0))
         return Choice(x, source, report)

@@ -9,10 +9,9 @@ CLASSES_WORTH_A_COMPILATION = 512  # of padding in a record
 
 
 class Sizes(NamedTuple):
-    """The sizes of a leaf's tables: its classes or atoms, a dependency's breaks, and a marginal's knots."""
+    """The sizes of a leaf's tables: its classes or atoms, and a marginal's knots."""
 
     classes: int = 0
-    breaks: int = 0
     knots: int = 0
 
     def covering(self, *others: "Sizes") -> "Sizes":

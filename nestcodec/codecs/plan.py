@@ -25,6 +25,7 @@ class Action(enum.IntEnum):
     BETWEEN = 4  # draw inside a range, and weight the row by its probability
     KEEP = 5  # keep the factual value, even though something before it has changed
     REDRAW = 6  # forget the factual value's noise, and draw afresh
+    GO_ON = 7  # answer yes to a list's "is there another?". Unlike SET, it does not count against overlap
 
 
 class LeafInstructions(NamedTuple):

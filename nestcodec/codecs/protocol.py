@@ -112,6 +112,15 @@ class Codec(ABC):
     def loss(self, params: Params, x: Tree, d: Tree) -> Tree:
         """Give -log P(x | d) as a tree with an array of B rows, or a `Loss`, for each field."""
 
+    @property
+    def embeds_references(self) -> bool:
+        """Whether it overrides `embed_beside`. Its references must then be its own siblings."""
+        return False
+
+    def embed_beside(self, params: Params, x: Tree, context: Context) -> tuple[Array, Tree]:
+        """`embed`, for a field whose effects may see its `references` too, as a trip's end shows its duration."""
+        return self.embed(params, x, context.previous)
+
     # A composite's structure.
 
     @property
@@ -145,7 +154,7 @@ class Codec(ABC):
         """The fields whose exact values it reads from its context.
 
         A path starts in the nearest enclosing struct that has another field of its first name, which must be a parent
-        there. By default a composite asks for what its children do.
+        there. `(PREVIOUS, name)` is a sibling in the previous item. A composite asks for what its children do.
         """
         return tuple(dict.fromkeys(path for child in self.children.values() for path in child.references))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from nestcodec.codecs import Codec
 from nestcodec.codecs.structs import FieldsCodec
@@ -12,6 +12,8 @@ from nestcodec.common.names import Path, dotted
 from nestcodec.errors import NestcodecError, suggestion
 
 ROLES = ("causes", "effects")
+_MOST_WHOLE_READERS = 8  # each costs as much as dozens of pooled fields
+_MOST_FIELDS_READ_WHOLE = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +25,7 @@ class CausalStructCodec(FieldsCodec):
     Args:
         graph: (cause, effect) pairs of field names, or a `networkx.DiGraph`.
         others: "causes" or "effects", the role of the fields that the graph leaves out.
+        order: in which fields are drawn where the graph leaves a choice. It has no causal meaning.
 
     >>> from nestcodec import NumericalCodec
     >>> fields = {name: NumericalCodec() for name in ("outcome", "dose", "age")}
@@ -35,6 +38,7 @@ class CausalStructCodec(FieldsCodec):
 
     graph: Any
     others: str | Mapping[str, str] | None = None
+    order: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,8 +56,12 @@ class CausalStructCodec(FieldsCodec):
         return self.others.get(name) if isinstance(self.others, Mapping) else self.others
 
     @cached_property
+    def _in_order(self) -> list[str]:
+        return list(dict.fromkeys([*(self.order or ()), *self.fields]))
+
+    @cached_property
     def _left_out(self) -> list[str]:
-        return [name for name in self.fields if name not in self.graph.nodes and name not in self.sinks]
+        return [name for name in self._in_order if name not in self.graph.nodes and name not in self.sinks]
 
     @cached_property
     def unplaced(self) -> list[str]:
@@ -68,12 +76,20 @@ class CausalStructCodec(FieldsCodec):
 
     @cached_property
     def _placed_parents(self) -> dict[str, list[str]]:
-        return self.whole_graph.parents(list(self.fields))
+        return self.whole_graph.parents(self._in_order)
 
     @cached_property
     def parents(self) -> Mapping[str, Sequence[str]]:
         refuse_unplaced([(name,) for name in self.unplaced])
         return self._placed_parents | {sink: list(self._placed_parents) for sink in self.sinks}
+
+    def settled(self) -> Self:
+        """In a wide struct, let the last few fields of the graph, whose effects are asked about, see every parent."""
+        readers = []
+        if self.decoder_name == "pooled" and len(self.fields) <= _MOST_FIELDS_READ_WHOLE:
+            placed = ((name, parents) for name, parents in self.parents.items() if name in self.graph.nodes)
+            readers = [name for name, parents in placed if len(parents) > self.direct_parents]
+        return replace(super().settled(), whole_readers=readers[-_MOST_WHOLE_READERS:])
 
     def describe(self, child: str | None = None) -> str:
         if child is None:
@@ -84,6 +100,7 @@ class CausalStructCodec(FieldsCodec):
         parents = self._placed_parents.get(child)
         if parents is None:
             return "" if child in self.sinks else "(not placed)"
+        parents = list(filter(set(parents).__contains__, self.fields))
         if len(parents) > 10:
             return f"<- {', '.join(parents[:8])} and {len(parents) - 8} more"
         return f"<- {', '.join(parents)}" if parents else ""

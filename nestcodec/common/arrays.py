@@ -1,7 +1,7 @@
 """Small Arrow helpers that treat all variants of a type alike."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -100,6 +100,39 @@ def make_struct(kind: pa.DataType, columns: list[pa.Array], rows: int, nulls: pa
     if not columns:
         return pa.repeat(pa.scalar({}, kind), rows).take(pa.array(np.arange(rows), mask=nulls and np.asarray(nulls)))
     return pa.StructArray.from_arrays(columns, fields=list(kind), mask=nulls)
+
+
+def values_at(array: pa.Array, path: tuple[str, ...]) -> pa.Array:
+    """Give all the values of a field, at any depth."""
+    if is_list(array.type):
+        return values_at(array.flatten(), path)
+    return values_at(pc.struct_field(array, [array.type.get_field_index(path[0])]), path[1:]) if path else array
+
+
+def mapped_at(array: pa.Array, path: tuple[str, ...], function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Replace all the values of a field, at any depth of a plain array, by a function of them."""
+    if is_list(array.type):
+        lengths, items = list_parts(array)
+        return make_lists(lengths, mapped_at(items, path, function), array.is_null())
+    if not path:
+        return function(array)
+    columns = dict(zip(array.type.names, array.flatten(), strict=True))
+    columns[path[0]] = mapped_at(columns[path[0]], path[1:], function)
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=array.is_null())
+
+
+def beside(array: pa.Array, path: tuple[str, ...], other: tuple[str, ...], found: pa.Array = None) -> pa.Array:
+    """Give, for each value of the field at `path`, that of an `other` field of its own row or of one around it."""
+    if is_list(array.type):
+        lengths, items = list_parts(array)
+        return beside(
+            items, path, other, None if found is None else found.take(np.repeat(np.arange(len(lengths)), lengths))
+        )
+    if not path:
+        return found
+    if found is None and path[0] != other[0]:
+        found = pc.struct_field(array, list(other))
+    return beside(pc.struct_field(array, [path[0]]), path[1:], other[1:], found)
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:

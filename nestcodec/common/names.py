@@ -1,5 +1,6 @@
 """How a field is named, in code and in messages."""
 
+import re
 from collections.abc import Iterable
 
 from nestcodec.errors import NestcodecError
@@ -14,6 +15,11 @@ def dotted(path: Iterable[str]) -> str:
     if names[:1] == [ROWS]:
         names = names[1:] or ["rows"]
     return ".".join(f"`{name}`" if set(name) & set(".[") or not name else name for name in names)
+
+
+def alphabetical(name: str) -> tuple[str, str]:
+    """Give a key that sorts names, with x2 before x10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
 
 
 def is_inside(part: Path, whole: Path) -> bool:

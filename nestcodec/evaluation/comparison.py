@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,13 +50,7 @@ def evaluate(
     return compare(real, synthetic, holdout, target, seed, public).evaluation
 
 
-def require(module: str, package: str) -> None:
-    if find_spec(module) is None:
-        raise NestcodecError(f'This needs {package}, from the extra "report". In a clone: pip install ".[report]"')
-
-
 def compare(real: Any, synthetic: Any, holdout: Any, target: str | None, seed: int, public: Public) -> Comparison:
-    require("sklearn", "scikit-learn")
     import sklearn  # noqa: F401  Its threads can be limited only once it is loaded.
 
     given = {"real": real, "synthetic": synthetic} | ({} if holdout is None else {"holdout": holdout})

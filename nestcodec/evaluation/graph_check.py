@@ -15,6 +15,7 @@ from nestcodec.common.names import Path, dotted, is_inside
 from nestcodec.evaluation import views
 from nestcodec.evaluation.independence import Conditioned, Variable, variable
 from nestcodec.evaluation.levels import Column, Level, read_levels, subsample
+from nestcodec.rules.rows import Field, calendar_part, calendar_parts
 
 Parents = Mapping[Path, Mapping[str, Collection[str]]]
 
@@ -131,7 +132,7 @@ class _Struct:
         self._context: list[Variable] = []
         if len(rows) >= _FEWEST_ROWS:
             self._context = [variable(column.at(rows)) for column in context]
-            for column in own:
+            for column in [*own, *(part for one in own for part in _cycles(one))]:
                 self._fields[_field_of(column, path)].append(variable(column.at(rows)))
         # All the features in one array, so that a field can be screened against them in one product.
         owned = [(name, feature) for name, each in self._fields.items() for one in each for feature in one.tested]
@@ -180,6 +181,12 @@ class _Struct:
 
     def _take(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._features[features].take(rows, axis=1).astype(float)
+
+
+def _cycles(column: Column) -> Iterator[Column]:
+    """A time may act by its hour, weekday or month, which no smooth function of it shows."""
+    parts = {"hour", "weekday", "month"}.intersection(calendar_parts(column.type) if not column.view else ())
+    return (column.derived(part, calendar_part(Field(column.values, column.type), part)) for part in sorted(parts))
 
 
 def _p_value(z: float) -> float:

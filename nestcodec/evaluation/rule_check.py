@@ -7,12 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import hypergeom
 
+from nestcodec.common.arrays import is_number, is_string
 from nestcodec.common.names import Path
 from nestcodec.evaluation.frames import HOLDOUT, REAL, SYNTHETIC
 from nestcodec.evaluation.levels import Column, Level
 from nestcodec.evaluation.result import RuleCheck
 from nestcodec.expressions import field
 from nestcodec.rules import Field, Rows, Rule, find_rules
+from nestcodec.rules.reading import as_numbers
+from nestcodec.schemas.forms import find_form
 
 _FALSE_ALARMS = 0.002  # For all the rules together.
 _SLACK = 0.005  # The share of rows that may break a rule, beyond twice the real share.
@@ -23,23 +26,42 @@ def check_rules(root: Level, keys: Collection[str]) -> tuple[RuleCheck, ...]:
     labels = [column.labels for level in root.walk() for column in level.columns if column.labels is not None]
     texts = pa.chunked_array(labels, pa.large_binary()).unique().sort()
     numbers = {
-        column: _numbers(column, texts, column.name in keys)
+        column: _numbers(level, column, texts, column.name in keys)
         for level in root.walk()
         for column in level.columns
         if not column.view
     }
     tables = [_rows(root, table, numbers, None) for table in (REAL, SYNTHETIC, HOLDOUT)]
+    for table in tables:
+        table.texts = texts
     rules = find_rules(tables[REAL])
     checks = [_check(rule, tables, _FALSE_ALARMS / len(rules)) for rule in rules]
     return tuple(sorted(checks, key=lambda check: (not check.broken, -check.shortfall)))
 
 
-def _numbers(column: Column, texts: pa.Array, is_key: bool) -> Field:
-    if column.labels is None:  # An identifier that is a number is still a label.
-        return Field(column.values, pa.string() if is_key or column.identifies else column.type)
+def _numbers(level: Level, column: Column, texts: pa.Array, is_key: bool) -> Field:
+    kind = pa.binary() if is_key or column.identifies else column.type  # Even a number is then only a label.
+    if (times := _times(level, column) if is_number(kind) or is_string(kind) else None) is not None:
+        return times
+    if column.labels is None:
+        return Field(column.values, kind)
     codes = pc.equal(column.labels, b"true") if pa.types.is_boolean(column.type) else pc.index_in(column.labels, texts)
     values = np.append(np.asarray(codes, float), np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)]
-    return Field(values, column.type)
+    return Field(values, kind)
+
+
+def _times(level: Level, column: Column) -> Field | None:
+    """Read dates and times that are held as text or numbers, as `fit` does."""
+    are_null = np.isnan(column.values)
+    if column.labels is None:
+        values = pa.array(column.values, mask=are_null)
+    else:
+        values = column.labels.cast(pa.large_string()).take(
+            pa.array(np.nan_to_num(column.values).astype(int), mask=are_null)
+        )
+    real = (level.source == REAL) & ~are_null
+    form = find_form(values.filter(real), level.record[real])
+    return None if form is None else Field(as_numbers(form.parse(values)), form.type)
 
 
 def _name(level: Level, path: Path) -> str:
@@ -56,6 +78,9 @@ def _rows(level: Level, table: int, numbers: dict[Column, Field], parent: Rows |
     for column in level.columns:
         if column in numbers:
             rows.fields[_name(level, column.path)] = Field(numbers[column].values[part], numbers[column].type)
+        elif column.view in ("present", "length"):
+            values = column.values[part]
+            rows.nulls[_name(level, column.path)] = values == 0 if column.view == "present" else np.isnan(values)
     rows.lists = {_name(level, child.path): _rows(child, table, numbers, rows) for child in level.children}
     return rows
 

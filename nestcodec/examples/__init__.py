@@ -10,6 +10,7 @@ and without an intervention gives the same records in both worlds: their true co
 """
 
 from nestcodec.examples.applied import crops, dosing, insurance, markets, shop, wages
+from nestcodec.examples.follow_up import cohort
 from nestcodec.examples.nested import clinic
 from nestcodec.examples.published import collider, loan, mgraph
 from nestcodec.examples.simulator import Simulator
@@ -27,6 +28,6 @@ FLAT: dict[str, Simulator] = {
 }
 
 __all__ = [
-    "FLAT", "Simulator", "clinic", "collider", "crops", "dosing", "insurance", "loan", "markets", "mgraph", "shop",
-    "wages",
+    "FLAT", "Simulator", "clinic", "cohort", "collider", "crops", "dosing", "insurance", "loan", "markets", "mgraph",
+    "shop", "wages",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from nestcodec.expressions.evaluator import CategoryCheck, Values, evaluate, fields_read, type_check
 from nestcodec.expressions.functions import FUNCTIONS, Function, Reach
+from nestcodec.expressions.history import Moment
 from nestcodec.expressions.parser import from_json, parse, read
 from nestcodec.expressions.tree import Expression, call, field, number, text
 
@@ -10,6 +11,7 @@ __all__ = [
     "CategoryCheck",
     "Expression",
     "Function",
+    "Moment",
     "Reach",
     "Values",
     "call",

@@ -153,6 +153,20 @@ def divide(left: pa.Array, right: pa.Array) -> pa.Array:
     return in_floats(pc.divide, left, pc.if_else(pc.equal(divisors, 0), None, divisors))
 
 
+def remainder(left: pa.Array, right: pa.Array) -> pa.Array:
+    """Give what is left after a division that rounds down, which has the sign of the divisor."""
+    left, right = as_numbers(left), as_numbers(right)
+    rest = subtract(left, multiply(_quotient(left, right), right))
+    # A quotient of more digits than a float has leaves some divisors over.
+    rest = subtract(rest, multiply(_quotient(rest, right), right))
+    return whole_if_possible(rest)
+
+
+def _quotient(left: pa.Array, right: pa.Array) -> pa.Array:
+    whole = pc.floor(divide(left, right))
+    return whole.cast(pa.int64()) if _largest(whole) < 2**63 else whole
+
+
 def rounded(mode: str, values: pa.Array, places: int = 0) -> pa.Array:
     numbers = as_numbers(values)
     if _is.is_floating(numbers.type):

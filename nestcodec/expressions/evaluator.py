@@ -3,7 +3,9 @@
 Every result has a level: the route to the list for whose items it has values, or () for one value a record.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nestcodec.common.arrays import is_list, is_number, is_text, list_parts, make_lists, offsets_of, spans
-from nestcodec.common.names import Path, field_error
+from nestcodec.common.names import ROWS, Path, field_error
 from nestcodec.errors import NestcodecError
 from nestcodec.expressions.arithmetic import OperandError, is_instant, literal, operand
-from nestcodec.expressions.functions import FUNCTIONS, Function, Reach
-from nestcodec.expressions.lists import Groups, take
+from nestcodec.expressions.functions import FUNCTIONS, Function, Reach, Running
+from nestcodec.expressions.lists import Groups, running, running_before, take
 from nestcodec.expressions.tree import CONSTANTS, Expression, field
 from nestcodec.schemas.conversion import converted
 from nestcodec.schemas.paths import Location, Route, Span, is_path, locate, names, quoted
@@ -41,25 +43,31 @@ class Values(NamedTuple):
         return rows
 
 
-def evaluate(expression: Expression, records: pa.Array, role: str = "The expression") -> Values:
-    """Give an expression's values. `role` says who asks, for the errors.
+def evaluate(
+    expression: Expression, records: pa.Array, role: str = "The expression", level: Route | None = None
+) -> Values:
+    """Give an expression's values, at its own level or at `level`. `role` says who asks, for the errors.
 
     >>> from nestcodec.expressions import parse
     >>> orders = pa.array([{"rate": 2, "lines": [{"n": 1}, {"n": 3}]}, {"rate": 5, "lines": []}])
     >>> evaluate(parse("sum(lines.n * rate)"), orders).array.to_pylist()
     [8, 0]
     """
-    return _Evaluator(records, role, None).result(expression)
+    return Evaluator(records, role).result(expression, level)
 
 
 def type_check(
-    expression: Expression, root: pa.DataType, role: str = "The expression", check: CategoryCheck | None = None
+    expression: Expression,
+    root: pa.DataType,
+    role: str = "The expression",
+    check: CategoryCheck | None = None,
+    level: Route | None = None,
 ) -> Values:
     """Refuse an expression that does not suit records of this type, or else give its result for no records.
 
     `check` hears of each literal that a field is tested to equal.
     """
-    return _Evaluator(pa.array([], root), role, check).result(expression)
+    return Evaluator(pa.array([], root), role, check).result(expression, level)
 
 
 def fields_read(expression: Expression, root: pa.DataType, role: str = "The expression") -> list[Path]:
@@ -68,20 +76,49 @@ def fields_read(expression: Expression, root: pa.DataType, role: str = "The expr
     return list(dict.fromkeys(map(names, routes)))
 
 
+def spelling(route: Route) -> str:
+    """Give a path that can be read in one way only."""
+    return "".join(f".{quoted(step)}" if isinstance(step, str) else str(field(step)) for step in route)[1:]
+
+
+def shown(route: Route) -> str:
+    """Spell a route as users write it."""
+    steps = [step for step in route if step != Span()]
+    if steps[0] == ROWS:
+        steps = steps[1:] if len(steps) > 1 and isinstance(steps[1], str) else ["rows", *steps[1:]]
+    return str(field(*steps))
+
+
+def resolved(expression: Expression, root: pa.DataType, role: str, scopes: Sequence[Route]) -> Expression:
+    """Give each path its full route, from the first of `scopes` that has it, or else from the record."""
+    if expression.function != "field":
+        operands = tuple(resolved(operand, root, role, scopes) for operand in expression.operands)
+        return replace(expression, operands=operands)
+    texts = (f"{spelling(scope)}.{text}" for scope in scopes for text in (spelling(expression.value), expression))
+    found = next((locate(text, root, role) for text in texts if is_path(text, root)), None)
+    return field(*(found or _location(expression, root, role)).route)
+
+
 def _location(path: Expression, root: pa.DataType, role: str) -> Location:
     """Follow the names one by one if they exist. Otherwise a dot may be part of a name, as in `Sepal.Length`."""
-    exact = "".join(f".{quoted(step)}" if isinstance(step, str) else str(field(step)) for step in path.value)[1:]
+    exact = spelling(path.value)
     return locate(exact if is_path(exact, root) else str(path), root, role)
 
 
-def _level(route: Route) -> Route:
+def level_of(route: Route) -> Route:
     return route[: max((at + 1 for at, step in enumerate(route) if isinstance(step, Span)), default=0)]
 
 
 def _shared_level(one: Route, other: Route) -> Route:
     while one != other[: len(one)]:
-        one = _level(one[:-1])
+        one = level_of(one[:-1])
     return one
+
+
+def summary_level(items: Route, context: Route | None) -> Route:
+    """Give the level of a summary of these items. With no `context`, it covers its innermost list alone."""
+    level = level_of(items[:-1])
+    return level if context is None else _shared_level(level, context)
 
 
 def _depth(level: Route) -> int:
@@ -108,13 +145,20 @@ def _item_at(lists: pa.Array, position: int) -> pa.Array:
     return take(items, np.where((places >= 0) & (places < lengths), offsets_of(lengths)[:-1] + places, -1))
 
 
-class _Evaluator:
-    def __init__(self, records: pa.Array, role: str, check: CategoryCheck | None) -> None:
+class Evaluator:
+    def __init__(self, records: pa.Array, role: str, check: CategoryCheck | None = None) -> None:
         self._records, self._role, self._check = records, role, check
 
-    def result(self, expression: Expression) -> Values:
-        values = self._values(expression, self._context(expression))
-        return Values(pa.repeat(values.array[0], len(self._records))) if values.is_constant else values
+    def result(self, expression: Expression, level: Route | None = None) -> Values:
+        values = self._values(expression, self.context(expression) if level is None else level)
+        if level is None and not values.is_constant:
+            return values
+        rows = self._follow(level or ())
+        if values.level != rows.level[: len(values.level)]:
+            raise NestcodecError(
+                f"{self._role} has a value for each of {field(*values.level)}. Summarise those, as in sum(...)."
+            )
+        return Values(_broadcast(values, rows), rows.level, rows.owners)
 
     def _locate(self, path: Expression) -> Location:
         return _location(path, self._records.type, self._role)
@@ -124,17 +168,16 @@ class _Evaluator:
         *outer, end = route = self._locate(path).route
         return (tuple(outer), end) if isinstance(end, Span) and end != Span() else (route, None)
 
-    def _context(self, expression: Expression) -> Route:
+    def context(self, expression: Expression) -> Route:
         """Give the deepest level that the paths outside any summary have. Summaries stop there."""
         if expression.function == "field":
-            return _level(self._locate(expression).items().route)
+            return level_of(self._locate(expression).items().route)
         reach = FUNCTIONS[expression.function].reach if expression.operands else None
         if reach == Reach.FIELD and expression.operands[0].function == "field":
-            return _level(self._whole(expression.operands[0])[0])
-        return () if reach == Reach.SUMMARY else max(map(self._context, expression.operands), key=_depth, default=())
+            return level_of(self._whole(expression.operands[0])[0])
+        return () if reach == Reach.SUMMARY else max(map(self.context, expression.operands), key=_depth, default=())
 
     def _values(self, expression: Expression, context: Route | None) -> Values:
-        """With no `context`, a summary covers its innermost list alone."""
         if expression.function == "field":
             return self._follow(self._locate(expression).items().route)
         if expression.function == "number":
@@ -160,7 +203,7 @@ class _Evaluator:
             else:
                 lengths, array = _sliced(array, step)
                 owners.append(np.repeat(np.arange(len(lengths)), lengths))
-        return Values(array, _level(route), tuple(owners), names(route))
+        return Values(array, level_of(route), tuple(owners), names(route))
 
     def _follow_whole(self, path: Expression) -> Values:
         route, span = self._whole(path)
@@ -187,19 +230,25 @@ class _Evaluator:
             _refuse_structs(operands)
         return deepest._replace(array=operand(function.apply(*arrays)), source=None)
 
-    def _over_items(self, expression: Expression, function: Function, context: Route | None) -> Values:
+    def items(self, expression: Expression) -> Values:
+        """Give the argument of a summary, or of a function of neighbours."""
         (argument,) = expression.operands
-        items = self._values(argument, self._context(argument) or None)
+        items = self._values(argument, self.context(argument) or None)
         if not items.level:
             raise _needs_list(expression, items)
         _refuse_structs([items])
-        level = _level(items.level[:-1])
-        if function.reach == Reach.SUMMARY and context is not None:
-            level = _shared_level(level, context)
+        return items
+
+    def _over_items(self, expression: Expression, function: Function, context: Route | None) -> Values:
+        items, apply = self.items(expression), function.apply
+        if expression.value is not None:
+            apply = partial(running if expression.value == Running.SO_FAR else running_before, apply)
+        is_summary = function.reach == Reach.SUMMARY and expression.value is None
+        level = summary_level(items.level, context if is_summary else None)
         owners = items.owners[: _depth(level)]
         groups = Groups(items.rows_at(len(owners)), len(owners[-1] if owners else self._records))
-        array, source = function.apply(groups, operand(items.array)), items.source if function.selects else None
-        if function.reach == Reach.SUMMARY:
+        array, source = apply(groups, operand(items.array)), items.source if function.selects else None
+        if is_summary:
             return Values(operand(array), level, owners, source)
         return items._replace(array=array, source=source)
 

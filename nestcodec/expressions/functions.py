@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.common.arrays import is_string
 from nestcodec.expressions import arithmetic, lists
 from nestcodec.expressions.arithmetic import OperandError, as_booleans, described, in_floats, in_one_type, is_instant
 
@@ -20,6 +21,13 @@ class Reach(Enum):
     SUMMARY = auto()  # all the items of a list, which it turns into one value
     NEIGHBOURS = auto()  # other items of the same list
     TABLE = auto()  # all the records that are evaluated together
+
+
+class Running(Enum):
+    """Marks a summary that has a value at each item of its list, as the `value` of its expression."""
+
+    SO_FAR = auto()  # of the items up to and including that one
+    BEFORE = auto()  # of the earlier items
 
 
 class Function(NamedTuple):
@@ -66,6 +74,22 @@ def _part_of_date(kernel: Callable[..., pa.Array], times: pa.Array) -> pa.Array:
     return kernel(times)
 
 
+def _years(start: pa.Array, end: pa.Array) -> pa.Array:
+    """Count whole years as an age is counted, by subtracting dates that are written as in 20230623."""
+
+    def written(times: pa.Array) -> pa.Array:
+        months = pc.add(pc.multiply(_part_of_date(pc.year, times), 100), pc.month(times))
+        return pc.add(pc.multiply(months, 100), pc.day(times))
+
+    return pc.floor(pc.divide(pc.subtract(written(end), written(start)), 10_000.0)).cast(pa.int64())
+
+
+def _in_zone(times: pa.Array, zones: pa.Array) -> pa.Array:
+    if not (pa.types.is_timestamp(times.type) and is_string(zones.type) and pc.count_distinct(zones).as_py() <= 1):
+        raise OperandError("it needs a timestamp and the name of one time zone, such as 'Europe/Paris'.")
+    return times.cast(pa.timestamp(times.type.unit, zones[0].as_py() if len(zones) else "UTC"))
+
+
 def _part_of_day(kernel: Callable[..., pa.Array], times: pa.Array) -> pa.Array:
     if not (pa.types.is_timestamp(times.type) or pa.types.is_time(times.type)):
         raise OperandError(f"it needs a timestamp or a time of day, not {described(times.type)}.")
@@ -77,6 +101,7 @@ FUNCTIONS: dict[str, Function] = {
     "-": Function(arithmetic.subtract, 2, 2),
     "*": Function(arithmetic.multiply, 2, 2),
     "/": Function(arithmetic.divide, 2, 2),
+    "%": Function(arithmetic.remainder, 2, 2),
     "**": Function(partial(in_floats, pc.power), 2, 2),
     "negate": Function(arithmetic.negate),
     "==": _comparison(pc.equal, tests_equality=True),
@@ -114,6 +139,8 @@ FUNCTIONS: dict[str, Function] = {
     "sqrt": Function(partial(in_floats, pc.sqrt)),
     "date": Function(partial(_part_of_date, lambda times: times.cast(pa.date32(), safe=False))),
     "year": Function(partial(_part_of_date, pc.year)),
+    "in_zone": Function(_in_zone, 2, 2),
+    "years": Function(_years, 2, 2),
     "month": Function(partial(_part_of_date, pc.month)),
     "day": Function(partial(_part_of_date, pc.day)),
     "weekday": Function(partial(_part_of_date, pc.day_of_week)),

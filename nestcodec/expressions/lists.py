@@ -1,13 +1,14 @@
 """Functions of the items of lists. Each takes the items end to end, with the `Groups` that they fall into."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.common.arrays import valid_rows
-from nestcodec.expressions.arithmetic import as_booleans, as_numbers, divide, whole_if_possible
+from nestcodec.common.arrays import positions, valid_rows
+from nestcodec.expressions.arithmetic import as_booleans, as_numbers, divide, operand, whole_if_possible
 from nestcodec.expressions.tree import MAX_DIGITS
 
 
@@ -83,6 +84,29 @@ def previous(groups: Groups, values: pa.Array) -> pa.Array:
     return take(values, np.where(is_first, -1, np.arange(len(values)) - 1))
 
 
+def running(summary: Callable[[Groups, pa.Array], pa.Array], groups: Groups, values: pa.Array) -> pa.Array:
+    """Give each item the summary of its list up to and including it, by joining stretches that double in length."""
+    if summary is mean:
+        return divide(running(total, groups, values), running(count, groups, values))
+    rows, place = np.arange(len(values)), positions(np.bincount(groups.owner))
+    result, join, stretch = operand(summary(Groups(rows, len(rows)), values)), total if summary is count else summary, 1
+    while stretch <= place.max(initial=0):
+        pairs = np.column_stack([rows - stretch, rows]).ravel()
+        exists = np.column_stack([place >= stretch, place >= 0]).ravel()
+        result = operand(join(Groups(np.repeat(rows, 2)[exists], len(rows)), result.take(pairs[exists])))
+        stretch *= 2
+    return result
+
+
+def running_before(summary: Callable[[Groups, pa.Array], pa.Array], groups: Groups, values: pa.Array) -> pa.Array:
+    """Give each item the summary of the earlier items of its list."""
+    rows, is_first = np.arange(len(values)), np.diff(groups.owner, prepend=-1) != 0
+    # The first item stands alone, with nothing before it. Each of the others takes its predecessor's place.
+    later = running(summary, Groups(groups.owner[~is_first], groups.size), values.take(rows[~is_first] - 1))
+    nothing = operand(summary(Groups(rows[:0], 1), values[:0])).cast(later.type)
+    return pa.concat_arrays([nothing, later]).take(np.where(is_first, 0, np.cumsum(~is_first)))
+
+
 def unique(groups: Groups, values: pa.Array) -> pa.Array:
     """Mark the items that repeat no earlier item of their list."""
     _, firsts = np.unique(np.column_stack([groups.owner, _ranks(values)]), axis=0, return_index=True)
@@ -90,10 +114,10 @@ def unique(groups: Groups, values: pa.Array) -> pa.Array:
 
 
 def determines(*operands: pa.Array) -> pa.Array:
-    """Mark the rows whose last operand is the commonest among all rows that agree in the others."""
+    """Mark the rows whose last operand is the commonest among those that agree in the others. Nulls take no part."""
     ranks = np.column_stack([_ranks(values) for values in operands])  # [row, operand]
-    cases, case_of_row, counts = np.unique(ranks, axis=0, return_inverse=True, return_counts=True)
-    commonest_first = np.argsort(-counts, kind="stable")
+    is_known = np.all([valid_rows(values) for values in operands], axis=0)
+    cases, case_of_row = np.unique(ranks, axis=0, return_inverse=True)
+    commonest_first = np.argsort(-np.bincount(case_of_row, is_known), kind="stable")
     _, usual = np.unique(cases[commonest_first, :-1], axis=0, return_index=True)
-    is_known = np.all([valid_rows(values) for values in operands[:-1]], axis=0)
     return pa.array(np.isin(case_of_row, commonest_first[usual]), mask=~is_known)

@@ -24,10 +24,10 @@ _LONGEST_NAME = 300
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _QUOTED = "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*{mark}" for mark in "`'\"")
 _TOKEN = re.compile(
-    rf"(?P<word>{_QUOTED}|{_NUMBER}|{NAME})|(?P<items>\[\*?\])|(?P<space>\s+)|(?P<sign>[=!<>]=|[-+*/<>()\[\].,:])|.",
+    rf"(?P<word>{_QUOTED}|{_NUMBER}|{NAME})|(?P<items>\[\*?\])|(?P<space>\s+)|(?P<sign>[=!<>]=|[-+*/%<>()\[\].,:])|.",
     re.DOTALL,
 )
-_SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.Pow: "**"}
 _SIGNS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _SIGNS |= {ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "negate"}
 _MEANT = {"=": "==", "&": "and", "|": "or", "!": "not", "~": "not", "^": "**"}

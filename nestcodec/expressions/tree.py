@@ -16,7 +16,7 @@ KEYWORDS = ("and", "or", "not", "if", "else", "in")
 NAME = r"[^\W\d]\w*"
 MAX_DIGITS = 76  # of Arrow's widest decimal
 
-_LOOSEST_FIRST = [("if",), ("or",), ("and",), ("not",), COMPARISONS, ("+", "-"), ("*", "/"), ("negate",), ("**",)]
+_LOOSEST_FIRST = [("if",), ("or",), ("and",), ("not",), COMPARISONS, ("+", "-"), ("*", "/", "%"), ("negate",), ("**",)]
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LOOSEST_FIRST) for operator in operators}
 
 
@@ -25,7 +25,7 @@ class Expression:
     """A function or operator with its operands, or else a leaf with its value.
 
     The leaves are "field" (a route), "number" (a Decimal, never negative) and "text". The operands of "if" are in the
-    order written: the value, the condition, the other value.
+    order written: the value, the condition, the other value. In a policy, a summary may have a `Running` value.
 
     >>> print(call("==", field("total"), call("*", field("unit price"), call("+", number(1), field("tax")))))
     total == `unit price` * (1 + tax)

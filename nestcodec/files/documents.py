@@ -18,11 +18,11 @@ from nestcodec.common.read_options import ReadOptions, spelled
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.columns import refuse_unknown, typed_columns, without
 from nestcodec.files.data_keys import keyed_by_data
+from nestcodec.files.geojson import DEPTHS
 from nestcodec.files.kinds import types_of
 from nestcodec.files.objects import Builder
 
 _SPACE = re.compile(r"\s*")
-_GEOMETRY_DEPTHS = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def _features(features: list[Any]) -> list[Any]:
     for shape in shapes:
         shapes += shape.get("geometries") or [] if isinstance(shape, dict) else []
     shapes = [shape for shape in shapes if isinstance(shape, dict) and shape.get("coordinates")]
-    depths = [_GEOMETRY_DEPTHS.get(str(shape.get("type")), 3) for shape in shapes]
+    depths = [DEPTHS.get(str(shape.get("type")), 3) for shape in shapes]
     deepest = max(depths, default=0)
     for shape, depth in zip(shapes, depths, strict=True):
         for _ in range(depth, deepest):

@@ -13,6 +13,7 @@ from nestcodec.errors import NestcodecError
 from nestcodec.files.atomic import PathLike, check_destination, replacing
 from nestcodec.files.formats import compression_of, format_of, format_suffix, open_stream
 from nestcodec.files.frames import as_table
+from nestcodec.files.geojson import feature_texts, has_geometry
 from nestcodec.files.rendering import TEXT, concatenated, csv_cells, json_texts
 
 _BATCH_ROWS = 65_536
@@ -22,19 +23,23 @@ Batches = Iterable[pa.RecordBatch]
 
 def check_writable(path: PathLike, schema: pa.Schema | None = None) -> None:
     """Raise now what `write` would raise about this path and schema, before any long work."""
-    kind = format_of(Path(path))
-    if format_suffix(Path(path)) == ".geojson":
-        raise NestcodecError(f"Cannot write {path}: GeoJSON is only read. Write .json, which gives a list of features.")
+    kind = _kind(path)
     check_destination(path)
     if schema is None:
         return
     refuse_duplicate_names(schema.names)
+    if kind == "geojson" and not has_geometry(schema):
+        raise NestcodecError(
+            f"Cannot write {path}: GeoJSON needs a column 'geometry' of objects with a 'type' and 'coordinates'. "
+            "Add one, or write .json."
+        )
     for field in schema:
         if kind in ("csv", "tsv") and pa.types.is_nested(decoded_type(field.type)):
             raise NestcodecError(
                 f"Cannot write {path}: column {field.name!r} is nested, which {kind.upper()} cannot hold. "
                 "Write Parquet or JSON Lines, or split the records into flat tables with `unnest`."
             )
+    kind = kind.removeprefix("geo")
     if _refusal(kind, schema):
         for field in schema:
             if cause := _refusal(kind, pa.schema([field])):
@@ -42,6 +47,10 @@ def check_writable(path: PathLike, schema: pa.Schema | None = None) -> None:
                     f"Cannot write {path}: the format has no place for column {field.name!r} of type {field.type} "
                     f"({cause}). Write an .arrow file, which holds every type."
                 )
+
+
+def _kind(path: PathLike) -> str:
+    return "geojson" if format_suffix(Path(path)) == ".geojson" else format_of(Path(path))
 
 
 def _refusal(kind: str, schema: pa.Schema) -> str | None:
@@ -64,7 +73,7 @@ def write(data: Any, path: PathLike, formula_guard: bool = True) -> None:
     check_writable(path, data.schema)
     with replacing(path) as temporary, open_stream(temporary, "wb", compression_of(Path(path))) as sink:
         try:
-            _write(format_of(Path(path)), sink, data.schema, data, formula_guard)
+            _write(_kind(path), sink, data.schema, data, formula_guard)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise NestcodecError(f"Cannot write {path}: {error}") from error
 
@@ -81,8 +90,12 @@ def _write(kind: str, sink: Any, schema: pa.Schema, batches: Batches, formula_gu
                 writer.write_batch(batch)
     elif kind in ("csv", "tsv"):
         _write_delimited(sink, schema, batches, "," if kind == "csv" else "\t", formula_guard)
+    elif kind == "geojson":
+        sink.write(b'{"type":"FeatureCollection","features":')
+        _write_json(sink, map(feature_texts, batches))
+        sink.write(b"}\n")
     else:
-        _write_json(sink, batches, one_per_line=kind == "jsonl")
+        _write_json(sink, (json_texts(batch.to_struct_array()) for batch in batches), one_per_line=kind == "jsonl")
 
 
 def _row_groups(batches: Batches) -> Iterator[list[pa.RecordBatch]]:
@@ -117,10 +130,9 @@ def _write_delimited(sink: Any, schema: pa.Schema, batches: Batches, delimiter: 
         sink.write(concatenated(joined(pc.binary_join_element_wise(*cells, pa.scalar(delimiter, TEXT)), "\n")))
 
 
-def _write_json(sink: Any, batches: Batches, one_per_line: bool) -> None:
+def _write_json(sink: Any, batches: Iterable[pa.Array], one_per_line: bool = False) -> None:
     started = False
-    for batch in batches:
-        records = json_texts(batch.to_struct_array())
+    for records in batches:
         if one_per_line:
             sink.write(concatenated(joined(records, "\n")))
         elif len(records):

@@ -1,6 +1,7 @@
 """Compiles for runs of a few seconds, in which compilation would otherwise be most of the time."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -24,11 +25,19 @@ def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
 put = in_32_bits(jax.device_put)
 
 
-def jit(function: Callable[..., Any], compile_quickly: bool = False, **options: Any) -> Any:
-    """As `jax.jit`, in 32 bits. With `compile_quickly` the code runs slower, which pays if it runs little."""
-    # On a CPU this level compiles a quarter faster, and the code runs as fast.
-    settings: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if compile_quickly and jax.__version_info__ < (0, 11):
+class Effort(IntEnum):
+    """How hard the compiler tries on a CPU. Less pays for code that runs little."""
+
+    NONE = 0  # halves the compilation, and the code takes two or three times as long
+    SOME = 1
+    FULL = 2
+
+
+def jit(function: Callable[..., Any], effort: Effort = Effort.FULL, **options: Any) -> Any:
+    """As `jax.jit`, in 32 bits."""
+    # Level 1 compiles a quarter faster than the default, and the code runs as fast.
+    settings: dict[str, Any] = {"xla_backend_optimization_level": min(int(effort), 1)}
+    if effort < Effort.FULL and jax.__version_info__ < (0, 11):
         settings["xla_cpu_use_fusion_emitters"] = False
     compiled = jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)
     return in_32_bits(compiled)

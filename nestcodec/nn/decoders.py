@@ -7,6 +7,7 @@ at a time, for sampling.
 Axes: B rows, F nodes, C the width of c, I the width of c and all embeddings together, H hidden units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class DecoderSizes(NamedTuple):
     heads: int  # of attention
     direct_parents: int  # that a pooled node reads edge by edge
     pool: int  # the width of the running sum over the others
+    whole_readers: tuple[int, ...]  # the pooled nodes that read all their parents edge by edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +110,25 @@ class NodeLayers(hk.Module):
         return jnp.where((jnp.arange(first.shape[1]) == 0)[None, :, None], first, hidden)
 
 
+class NodeNetwork(NamedTuple):
+    """One node's weights, as views of a decoder's NumPy parameters.
+
+    Attributes:
+        first: its first layer [H, any].
+        layers: the parameters of a `NodeLayers` of this one node.
+        slots, columns: the columns of `first` that it uses, and those of the decoder's `inputs` that they read.
+    """
+
+    first: np.ndarray
+    layers: Tree
+    slots: np.ndarray
+    columns: np.ndarray
+
+    @staticmethod
+    def of(first: np.ndarray, layers: Tree, node: int, slots: np.ndarray, columns: np.ndarray) -> "NodeNetwork":
+        return NodeNetwork(first, {name: part[node : node + 1] for name, part in layers.items()}, slots, columns)
+
+
 def first_layer_deviation(reads: np.ndarray, width: int) -> np.ndarray:
     """Give [F, H, I]: zero for the linear channel and for columns that a node may not read."""
     fan_in = np.maximum(reads.sum(axis=1), 1)[:, None, None]
@@ -127,6 +148,22 @@ class EdgeDecoder(Decoder):
     def __call__(self, c: Array, embeddings: Array) -> Array:
         weights = jnp.where(self.wiring.reads[:, None], self.weights, 0.0)
         return self.nodes(jnp.einsum("fhi,bi->fhb", weights, jnp.concatenate([c, embeddings], axis=1)))
+
+    def inputs(self, c: Array, embeddings: Array, nodes: np.ndarray) -> Array:
+        """Give [B, any]: all that the first layers of these nodes read."""
+        return jnp.concatenate([c, embeddings], axis=1)
+
+    @staticmethod
+    def networks(
+        params: Tree, wire: Callable[[int], Wiring], sizes: DecoderSizes, nodes: np.ndarray
+    ) -> list[NodeNetwork]:
+        """`wire` gives the wiring for a width of c, which the parameters' shapes tell."""
+        first = params["edges"]["edge_weights"]
+        reads = list(map(np.flatnonzero, wire(first.shape[-1] - wire(0).reads.shape[1]).reads[nodes]))
+        return [
+            NodeNetwork.of(first[node], params["edges/~/nodes"], node, own, own)
+            for node, own in zip(nodes, reads, strict=True)
+        ]
 
     def node(self, columns: Array, node: Array) -> Array:
         weights = jnp.where(one(self.wiring.reads, node), one(self.weights, node)[0], 0.0)

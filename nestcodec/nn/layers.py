@@ -151,6 +151,13 @@ class Head(hk.Module):
             for number, (size, trend, bias) in enumerate(blocks)
         ]
 
+    @staticmethod
+    def moved(params: hk.Params, block: int, slopes: Array) -> hk.Params:
+        """Add `slopes` [K, C + 1] to a block. The last column is for the bias, and the linear channel's is unused."""
+        own, weights, line = params["head"], f"weights{block}", f"line{block}"
+        bias = jnp.pad(slopes[:, -1:], ((0, 0), (1, 0)))
+        return {"head": {**own, weights: own[weights] + slopes[:, :-1], line: own[line] + bias}}
+
     def __call__(self, c: Array) -> list[Terms]:
         straight = jnp.stack([c.T[0], jnp.ones(len(c))])
         flexible = [_product(jnp.where(self.hidden, weights, 0.0), c.T) for weights, _ in self.blocks]

@@ -5,13 +5,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy.special import log_ndtr, softmax
 
 from nestcodec.nn.layers import column_sums, log_sum_exp
 from nestcodec.nn.noise import Noise, pick
 from nestcodec.nn.types import Array
 
 _BISECTIONS = 30
+_NEVER = -1e9
+_EXCEPTION_SHARPNESS = 3.0
 _TAIL = 18.0  # scales from its centre at which a logistic's tail is below 32-bit precision
+_NODES = np.linspace(-4.4, 4.4, 23, dtype=np.float32)  # normal scores; the trapezoid rule is very accurate on those
 
 
 @jax.custom_jvp
@@ -32,13 +37,24 @@ def _log_mass(low: Array, high: Array) -> Array:
     return _log_between(low, high) + jnp.log(-jnp.expm1(-jnp.maximum(high - low, 1e-6)))
 
 
+def _quantile(low: Array, high: Array, log_below: Array, log_above: Array) -> Array:
+    """Give the point that has these shares of a truncated standard logistic on its two sides."""
+    mass = _log_mass(low, high)
+    under = jnp.logaddexp(jax.nn.log_sigmoid(low), log_below + mass)
+    return under - jnp.logaddexp(jax.nn.log_sigmoid(-high), log_above + mass)
+
+
 class Mixture(NamedTuple):
     log_atoms: Array  # [A, B]; with log_weights, the probabilities sum to one
     log_weights: Array  # [M, B]
     centres: Array  # [M, B]
     sharpness: Array  # [M, B], the reciprocal of each logistic's scale
-    low: Array  # [1, B], the score below which no logistic reaches
-    high: Array  # [1, B]
+    low: Array  # [1 or M, B], the score below which a logistic does not reach
+    high: Array
+
+    def transposed(self) -> "Mixture":
+        """Put rows first, as a codec's distribution has them, or last again."""
+        return jax.tree.map(jnp.transpose, self)
 
     def _standard(self, score: Array) -> Array:
         return (score - self.centres) * self.sharpness
@@ -46,12 +62,29 @@ class Mixture(NamedTuple):
     def _log_totals(self) -> Array:
         return _log_mass(self._standard(self.low), self._standard(self.high))
 
-    def log_prob(self, score: Array, slope: Array, whole: Array) -> Array:
+    def log_prob(self, score: Array, slope: Array, whole: Array | bool) -> Array:
         """Give the logistics' mass on the cell of width `slope` around `score` if `whole`, or else their density."""
         middle, width = self._standard(score[None]), slope[None] * self.sharpness
         half = jnp.where(whole, width / 2, 0.0)
         cell = _log_between(middle - half, middle + half) + jnp.log(jnp.where(whole, -jnp.expm1(-width), width) + 1e-37)
+        if len(self.low) > 1:
+            cell += jnp.where((self.low <= score[None]) & (score[None] <= self.high), 0.0, _NEVER)
         return log_sum_exp(self.log_weights + cell - self._log_totals())
+
+    def with_exceptions(self, ends: Array, share: Array) -> "Mixture":
+        """Give a `share` [B] of the mass to one more logistic, which lies between `ends` [2, B] outside the others."""
+        edge = jnp.where(ends[0] < self.low[0], ends[1], ends[0])
+        rest, count = jnp.log1p(-share)[None], len(self.centres)
+        return Mixture(
+            self.log_atoms + rest,
+            jnp.concatenate([self.log_weights + rest, jnp.where(share > 0, jnp.log(share + 1e-30), _NEVER)[None]]),
+            jnp.concatenate([self.centres, edge[None]]),
+            jnp.concatenate([self.sharpness, jnp.full_like(edge, _EXCEPTION_SHARPNESS)[None]]),
+            *(
+                jnp.concatenate([jnp.repeat(own, count, 0), end[None]])
+                for own, end in zip(self[-2:], ends, strict=True)
+            ),
+        )
 
     def cdf(self) -> Callable[[Array], Array]:
         """Give the logistics' mass below a score, with all that does not depend on the score worked out once."""
@@ -66,7 +99,7 @@ class Mixture(NamedTuple):
 
         def below(score: Array) -> Array:
             masses = factors * mass(self._standard(jnp.minimum(score[None], self.high)))
-            return jnp.where(score > self.low[0], column_sums(masses), 0.0)
+            return column_sums(jnp.where(score[None] > self.low, masses, 0.0))
 
         return below
 
@@ -78,17 +111,49 @@ class Mixture(NamedTuple):
         log_mass = jax.nn.logsumexp(jnp.concatenate([log_atoms, log_weights]), axis=0)
         return cut._replace(log_atoms=log_atoms - log_mass[None], log_weights=log_weights - log_mass[None]), log_mass
 
+    def inside(self, ends: Array, has_room: Array) -> "Mixture":
+        """Give the logistics only the mass that they have in a range of scores, which may have no room. Atoms stay."""
+        low, high = (jnp.broadcast_to(end, self.centres.shape) for end in (self.low, self.high))
+        least, most = jnp.maximum(low, ends[:1]), jnp.minimum(high, ends[1:])
+        is_left = has_room[None] & (least <= most)
+        cut = self._replace(low=jnp.where(is_left, least, low), high=jnp.where(is_left, most, high))
+        kept = jnp.where(is_left, jnp.minimum(cut._log_totals() - self._log_totals(), 0.0), _NEVER)
+        return cut._replace(log_weights=self.log_weights + kept)
+
+    def log_mass(self) -> Array:
+        return log_sum_exp(jnp.concatenate([self.log_atoms, self.log_weights]))
+
+    def scaled(self, log_factor: Array) -> "Mixture":
+        return self._replace(
+            log_atoms=self.log_atoms + log_factor[None], log_weights=self.log_weights + log_factor[None]
+        )
+
+    def reweighted(self, log_factors: Array) -> "Mixture":
+        """Multiply each atom's odds."""
+        mixture = self._replace(log_atoms=self.log_atoms + log_factors)
+        return mixture.scaled(-mixture.log_mass())
+
     def draw(self, noise: Noise) -> tuple[Array, Array]:
         """Draw an atom's number, or else -1 and a score."""
         atoms, weights = jnp.exp(self.log_atoms), jnp.exp(self.log_weights)
         is_atom = noise.fold(2).uniform() * (atoms.sum(axis=0) + weights.sum(axis=0)) < atoms.sum(axis=0)
         logistic = pick(weights, noise.uniform())[None]
-        centre, sharpness = (jnp.take_along_axis(part, logistic, axis=0)[0] for part in (self.centres, self.sharpness))
-        low, high = (self.low[0] - centre) * sharpness, (self.high[0] - centre) * sharpness
-        quantile, mass = noise.fold(0).uniform(), _log_mass(low, high)
-        under = jnp.logaddexp(jax.nn.log_sigmoid(low), jnp.log(quantile) + mass)
-        over = jnp.logaddexp(jax.nn.log_sigmoid(-high), jnp.log1p(-quantile) + mass)
-        return jnp.where(is_atom, pick(atoms, noise.uniform()), -1), centre + (under - over) / sharpness
+        centre, sharpness, low, high = (
+            part[0] if len(part) == 1 else jnp.take_along_axis(part, logistic, axis=0)[0]
+            for part in (self.centres, self.sharpness, self.low, self.high)
+        )
+        low, high = (low - centre) * sharpness, (high - centre) * sharpness
+        quantile = noise.fold(0).uniform()
+        standard = _quantile(low, high, jnp.log(quantile), jnp.log1p(-quantile))
+        return jnp.where(is_atom, pick(atoms, noise.uniform()), -1), centre + standard / sharpness
+
+    def quadrature(self) -> tuple[Array, Array]:
+        """Give increasing scores [Q, M, B] in each logistic, and the weights that integrate over those."""
+        nodes = _NODES[:, None, None]
+        low, high = self._standard(self.low)[None], self._standard(self.high)[None]
+        standard = _quantile(low, high, log_ndtr(nodes), log_ndtr(-nodes))
+        weights = softmax(-(nodes**2) / 2) * jnp.exp(self.log_weights)[None]
+        return self.centres[None] + standard / self.sharpness[None], weights
 
     def invert(self, quantile: Array, atom_scores: Array) -> tuple[Array, Array]:
         """Find by bisection where the CDF reaches `quantile`: at an atom's number, or else -1 and a score."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from nestcodec.common.arrays import decoded, is_string, is_text, matches
 from nestcodec.privacy import vocabulary as words
+from nestcodec.privacy.holders import MIN_RECORDS, most_odd
 
 Personal = Literal["e-mail", "phone", "address", "name", "account"]
 
@@ -68,11 +69,20 @@ def can_be_key(values: pa.Array) -> bool:
         return is_text(kind) or pa.types.is_integer(kind)
     numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     numbers = numbers[~np.isnan(numbers)]
-    return bool(len(numbers) and np.all((np.floor(numbers) == numbers) & (np.abs(numbers) < limit)))
+    odd = np.sum((np.floor(numbers) != numbers) | (np.abs(numbers) >= limit))
+    return bool(len(numbers) and odd <= most_odd(len(numbers)))
+
+
+def _usual_values(values: pa.Array) -> pa.Array:
+    """Give the distinct values, without those of a few odd rows among frequent ones."""
+    distinct, counts = pc.value_counts(values.drop_null()).flatten()
+    is_rare = counts.to_numpy() < MIN_RECORDS
+    is_dirt = counts.to_numpy()[is_rare].sum() <= most_odd(len(values))
+    return distinct.filter(~is_rare) if is_dirt else distinct
 
 
 def _distinct_texts(values: pa.Array) -> pa.Array:
-    distinct = values.drop_null().unique()
+    distinct = _usual_values(values)
     distinct = distinct.take(np.linspace(0, len(distinct) - 1, min(len(distinct), _JUDGED)).astype(int))
     if not is_string(distinct.type):
         return distinct.cast(pa.int64(), safe=False).cast(pa.string())
@@ -150,6 +160,9 @@ def _holds_names(parts: list[str], texts: pa.Array, numbered: float) -> bool:
         return True
     if numbered > 0.75 or _share(matches(texts, _NO_PERSON)) >= 0.3:
         return False
+    is_part = len(parts) == 1 and parts[0] in ("first", "given", "middle", "last") and not numbered
+    if is_part and len(texts) >= _FEWEST_PEOPLE and _share(pc.utf8_is_title(texts)) >= 0.8:
+        return True
     named = "".join(parts) in words.ANY_NAME_FIELDS or parts[-1] in {"by", *words.PEOPLE} - words.AMBIGUOUS_PEOPLE
     are_full = len(texts) >= _FEWEST_PEOPLE and _share(matches(texts, _FULL_NAME)) >= 0.8
     if named and are_full:
@@ -197,7 +210,7 @@ def key_kind(name: str, values: pa.Array) -> Literal["person", "other"] | None:
         return None
     if numbered and whose in words.PEOPLE:
         return "person"
-    distinct = pc.count_distinct(values).as_py()
+    distinct = len(_usual_values(values))
     if is_bare_person:
         worded = is_string(values.type) and _share(matches(_distinct_texts(values), r".*\d.*")) < 0.5
         if distinct < _FEWEST_PEOPLE or (worded and last in words.AMBIGUOUS_PEOPLE) or _is_count(values):

@@ -45,6 +45,26 @@ NAME_FIELDS = _words("""
     namefirst namelast namegiven username screenname login vorname nachname prenom prénom apellido apellidos cognome
     sobrenome voornaam achternaam förnamn efternamn imię nazwisko soyad фамилия фио 姓名 氏名 성명
 """)
+NAME_PARTS = {
+    "middle": _words("middle middlename patronymic отчество"),
+    "family": _words("""
+        last lastname namelast familyname maiden maidenname surname lname nachname apellido apellidos cognome sobrenome
+        achternaam efternamn nazwisko soyad фамилия
+    """),
+    "given": _words("""
+        first firstname namefirst given givenname namegiven forename fname vorname prenom prénom voornaam förnamn imię
+    """),
+}
+HANDLE_FIELDS = _words("username screenname login handle")
+# Beside a person's own fields, these are someone else's.
+OTHER_PEOPLE = _words("manager emergency spouse partner mother father parent guardian doctor agent rep support company")
+TITLES = _words("mr mrs ms miss mx master dr prof rev sir mme mlle herr frau sr sra")
+SEX_FIELDS = _words("sex gender geschlecht sexe sexo sesso genero género geslacht пол 性别 性別 title salutation")
+MALE = _words("m male man men boy masculine h homme hombre masculino männlich mr master sir herr м 男")
+FEMALE = _words(
+    "f female woman women girl feminine w femme mujer femenino feminino weiblich mrs ms miss mme mlle frau sra ж 女"
+)
+YES, NO = _words("1 true yes y"), _words("0 false no n")
 # These also name things.
 ANY_NAME_FIELDS = _words("name nom nombre nome naam namn navn isim имя 名前 이름 الاسم")
 PHONE_FIELDS = _words("""

@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.common.arguments import fresh_seed, shard_of, whole_number
-from nestcodec.common.names import Path, dotted
-from nestcodec.errors import NestcodecError, warn
+from nestcodec.common.arguments import fresh_seed, shard_of
+from nestcodec.common.names import dotted
+from nestcodec.constraints.deduction import deduced
+from nestcodec.errors import warn
 from nestcodec.queries.causality import is_exact, needless
 from nestcodec.queries.conditioning import IMPOSSIBLE, conditioned, refusal
-from nestcodec.queries.core import Core, Exogenous
-from nestcodec.queries.effects import Effect, Outcome, compare
+from nestcodec.queries.core import Core
 from nestcodec.queries.imputation import MOST_TRIES, Imputer
 from nestcodec.queries.instructions import read_given
 from nestcodec.queries.records import records_like
 from nestcodec.queries.results import changed_records, drawn_records
 from nestcodec.queries.sampler import numbered
 from nestcodec.queries.scoring import log_probs
+from nestcodec.schemas.bindings.instructions import Planning
 from nestcodec.schemas.bindings.rendering import Rendering
 from nestcodec.schemas.paths import find_field
-
-_BATCHES_AN_ARM = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,36 +60,14 @@ class Answers:
     def counterfactual(self, records: Any, do: Any, seed: int, draws: int) -> pa.RecordBatchReader:
         return self.core.generate(self.core.abduct(records, seed, draws), do)
 
-    def _check_value(self, path: Path, values: pa.Array) -> None:
-        for binding in self.core.root.walk():
-            if binding.path == path and binding.type == values.type:
-                binding.check_value(values)
-
-    def _population(self, records: Any, seed: int, n: int) -> Exogenous:
-        """Give the noise of about `n` rows: fresh, or shared evenly among the user's records."""
-        if records is None:
-            return self.core.prior(n, seed)
-        dataset = self.core.dataset(records)
-        if not (count := dataset.count_rows()):
-            raise NestcodecError("`records` is empty. Give the records to average over, or None for the population.")
-        return self.core.abduct(dataset, seed, draws=max(n // count, 2))
-
-    def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
-        core = self.core
-        n = _BATCHES_AN_ARM * int(core.sizing.drawing[0]) if n is None else whole_number(n, "n", least=2)
-        measured, noise = Outcome.read(outcome, core.type, self._check_value), self._population(records, seed, n)
-        arms = core.interventions(do, noise.records), core.interventions(versus, noise.records, "`versus`")
-        skipped = needless(core.root, [*arms[0], *arms[1]], *measured.fields)
-        generated = [core.run(noise, arm, checks_overlap=True, skipped=skipped) for arm in arms]
-        return compare(measured, generated, None if records is None else noise.draws)
-
     def impute(self, records: Any, fields: Sequence[Any], seed: int) -> pa.RecordBatchReader:
         core = self.core
         paths, dataset = [find_field(field, core.type, "`fields`") for field in fields], core.dataset(records)
 
         def parts() -> Iterator[pa.Array]:
             imputer = Imputer(paths, core.sampler, Rendering(seed), np.random.default_rng(seed))
-            yield from (imputer.impute(part) for _, part in core.parts(dataset))
+            for _, part in core.parts(dataset):
+                yield imputer.impute(deduced(core.root, part, Planning(filling=paths).fills))
             if imputer.doubtful:
                 warn(
                     f"{imputer.doubtful:,} records are so unusual that few of {MOST_TRIES:,} tries fitted their other "

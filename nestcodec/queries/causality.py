@@ -1,5 +1,6 @@
 """What the graph says about a query: whether it is allowed, what it can change, and whether it needs weights."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,9 +26,14 @@ def _by_part(structure: Structure, instructions: Sequence[Instruction]) -> dict[
     return parts
 
 
-def _in_items(instructions: Sequence[Instruction], *spans: Span) -> list[Instruction]:
-    """Hand instructions to a list's item: all of them, or those for the whole list or one of `spans`."""
-    reaching = (one for one in instructions if not (spans and one.steps) or one.steps[0] in spans)
+def _span(steps: Steps) -> Span:
+    """Give the positions that a path from a list reaches."""
+    return steps[0] if steps and isinstance(steps[0], Span) else Span()
+
+
+def _in_items(instructions: Sequence[Instruction], position: int | None = None) -> list[Instruction]:
+    """Hand instructions to a list's item: all of them, or those that reach one position."""
+    reaching = (one for one in instructions if position is None or _span(one.steps).holds(position))
     return [instruction._replace(steps=instruction.steps[1:]) for instruction in reaching]
 
 
@@ -57,7 +63,10 @@ def _trails(binding: Binding, steps: Steps, do: Sequence[Instruction]) -> Iterat
     """Give each way by which a path goes down the tree."""
     content = binding.content
     if steps and content.item is not None:
-        yield from _trails(content.item, steps[1:], _in_items(do))
+        # The instructions that reach an item change only where a span starts or stops.
+        bounds = {bound for one in do for bound in _span(one.steps) if bound is not None and _span(steps).holds(bound)}
+        for position in sorted(bounds):
+            yield from _trails(content.item, steps[1:], _in_items(do, position))
     elif steps and (structure := content.structure) is not None:
         parts = _by_part(structure, do)
         for name, rest in route(structure, steps).items():
@@ -112,7 +121,27 @@ def _warn_of_backward_lists(root: Binding) -> None:
             )
 
 
-def _edges(structure: Structure) -> list[tuple[Path, Path]]:
+def precedes(binding: Binding, cause: Path, effect: Path) -> bool:
+    """Whether the graph puts one field before another, in the same item of each list that holds both."""
+    content = binding.content
+    if content.item is not None:
+        return precedes(content.item, cause, effect)
+    if not (cause and effect) or (structure := content.structure) is None:
+        return False
+    causes, effects = route(structure, cause), route(structure, effect)
+    if causes.keys() == effects.keys():
+        return all(precedes(content.parts[name], names(causes[name]), names(effects[name])) for name in causes)
+    upstream = nx.DiGraph({name: list(parents) for name, parents in structure.parents.items()})
+    return all(
+        first in nx.descendants(upstream, second)
+        and (structure.is_causal or bool(causal_structs(content.parts[second].codec)))
+        and not any({first, second} <= set(block) for block in structure.blocks)
+        for first in causes
+        for second in effects
+    )
+
+
+def acting_edges(structure: Structure) -> list[tuple[Path, Path]]:
     """Give the user's own edges, and one between whole parts for each parent that no such edge accounts for."""
     blocked = {name for block in structure.blocks for name in block}
     lifted = {(cause[0], effect[0]) for cause, effect in structure.edges if not {cause[0], effect[0]} & blocked}
@@ -127,7 +156,9 @@ def protections(root: Binding, do: Sequence[Instruction]) -> list[Instruction]:
     The model's lifted edges reach further: with `age -> visits.dose`, c carries the age to every field of a visit.
     """
     kept: list[Instruction] = []
-    _spread(root, [instruction.steps for instruction in do], (), kept)
+    # A list that is made to go on changes only after the items that it had.
+    seeds = [(*one.steps[:-1], Span(sys.maxsize)) if one.action == Action.GO_ON else one.steps for one in do]
+    _spread(root, seeds, (), kept)
     return kept
 
 
@@ -160,7 +191,7 @@ def _spread_over_parts(
     for seed in seeds:
         for name, rest in route(structure, seed).items():
             reached[name] += [rest] if seed or name not in structure.sinks else []
-    for cause, effect in _edges(structure):
+    for cause, effect in acting_edges(structure):
         causes[effect[0]].append((cause, effect[1:]))
     affected: list[Path] = []
 
@@ -183,7 +214,7 @@ def is_exact(binding: Binding, instructions: Sequence[Instruction]) -> bool:
         return content.leaf is not None or all(instruction.action == Action.GIVEN for instruction in weighted)
     if content.item is not None:
         are_first = all(instruction.steps[:1] == (Span(0, 1),) for instruction in weighted)
-        return are_first and is_exact(content.item, _in_items(instructions, Span(0, 1), Span()))
+        return are_first and is_exact(content.item, _in_items(instructions, 0))
     if (structure := content.structure) is None:
         return False
     parts = _by_part(structure, instructions)
@@ -195,7 +226,7 @@ def is_exact(binding: Binding, instructions: Sequence[Instruction]) -> bool:
 
 
 def _is_fixed(binding: Binding, instructions: Sequence[Instruction]) -> bool:
-    if any(instruction.has_value and instruction.choices == 1 for instruction in instructions):
+    if any(one.has_value and one.choices == 1 and one.policy is None for one in instructions):
         return True
     parts = {} if binding.structure is None else _by_part(binding.structure, instructions)
     return bool(parts) and all(_is_fixed(binding.parts[name], own) for name, own in parts.items())

@@ -78,7 +78,7 @@ class Core:
 
         def units() -> Iterator[Units]:
             for first, part in self._possible_parts(dataset):
-                for numbers, _, _ in numbered(range(first * draws, (first + len(part)) * draws)):
+                for numbers, *_ in numbered(range(first * draws, (first + len(part)) * draws)):
                     yield Units(numbers // draws, numbers, part.take(numbers // draws - first))
 
         return Exogenous(fresh_seed(seed), dataset.count_rows(), units, dataset, draws)

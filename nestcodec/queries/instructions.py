@@ -1,21 +1,24 @@
 """Reads the user's `do` and `given` into instructions, in each field's own type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nestcodec.codecs.plan import Action
-from nestcodec.common.arrays import is_list, is_quantity, ticks_a_day
-from nestcodec.common.names import dotted
+from nestcodec.common.arrays import is_list, is_number, is_quantity, is_string, ticks_a_day
+from nestcodec.common.names import dotted, field_error
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
-from nestcodec.queries.values import PerRecord, Range, Shift
+from nestcodec.queries.values import PerRecord, Policy, Range, Shift
 from nestcodec.schemas.bindings.instructions import Instruction
+from nestcodec.schemas.forms import best_form
 from nestcodec.schemas.objects import is_text_map
-from nestcodec.schemas.paths import Span, Steps, Target, find, names
+from nestcodec.schemas.paths import Span, Steps, Target, every_item, find, names
 from nestcodec.schemas.types import simplify
 
 _MOST_OPTIONS = 256
@@ -26,15 +29,43 @@ def read_do(do: Mapping[Any, Any] | None, root: pa.DataType, records: int, role:
     for path, value in _entries(do, role):
         target = _aim(find(path, root, role), value)
         if isinstance(value, Range | set | frozenset):
-            raise target.error(f"{role} takes one value, a Shift or a PerRecord. Sets and ranges are for `given`.")
-        if isinstance(value, Shift):
-            options, each = _options(value.delta, target, records, _shift_type(target), _as_shift)
+            raise target.error(
+                f"{role} takes one value, a Shift, a Policy or a PerRecord. Sets and ranges are for `given`."
+            )
+        if isinstance(value, Policy):
+            instructions.append(Instruction(target.steps, Action.SET, pa.nulls(0, target.type), policy=value))
+        elif isinstance(value, Shift):
+            options, each = _options(value.delta, target, records, _shift_type(target, value.delta), _as_shift)
             instructions.append(Instruction(target.steps, Action.SHIFT, options, per_record=each))
         else:
             options, each = _options(value, target, records, target.type, as_values)
             instructions.append(Instruction(target.steps, Action.SET, options, per_record=each))
-    # The more particular entry wins: `visits[2].treated` over `visits.treated`.
-    return sorted(instructions, key=lambda instruction: (len(instruction.steps), -instruction.steps.count(Span())))
+    for first, second in combinations((one.steps for one in instructions if _has_slice(one.steps)), 2):
+        _refuse_crossing(first, second, role)
+    return sorted(instructions, key=lambda instruction: _precedence(instruction.steps))
+
+
+def _spans(steps: Steps) -> list[Span]:
+    return [step for step in steps if isinstance(step, Span)]
+
+
+def _has_slice(steps: Steps) -> bool:
+    return any(span != Span() and span.end > span.start + 1 for span in _spans(steps))
+
+
+def _precedence(steps: Steps) -> tuple[int, ...]:
+    """The more particular entry wins: `visits[2].treated` over `visits[1:].treated`, and that over `visits.treated`."""
+    spans = _spans(steps)
+    endless, width = sum(span.stop is None for span in spans), sum((span.stop or 0) - span.start for span in spans)
+    return len(steps), -spans.count(Span()), -endless, -width
+
+
+def _refuse_crossing(first: Steps, second: Steps, role: str) -> None:
+    are_nested = all(a.covers(b) or b.covers(a) for a, b in zip(_spans(first), _spans(second), strict=False))
+    if every_item(first) == every_item(second) and overlap(first, second) and not are_nested:
+        raise field_error(
+            names(first), f"two of its slices in {role} overlap, and neither is inside the other. Shorten one."
+        )
 
 
 def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Instruction]) -> list[Instruction]:
@@ -45,8 +76,8 @@ def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Instruc
     instructions = []
     for path, value in _entries(given, "`given`"):
         target = _aim(find(path, root, "`given`"), value)
-        if Span() in target.steps:
-            place = target.steps.index(Span())
+        if several := [span for span in _spans(target.steps) if span.end > span.start + 1]:
+            place = target.steps.index(several[0])
             example = ".".join(
                 filter(None, [f"{dotted(names(target.steps[:place]))}[0]", dotted(names(target.steps[place:]))])
             )
@@ -58,16 +89,17 @@ def read_given(given: Any, root: pa.DataType, records: int, do: Sequence[Instruc
 
 
 def _condition(target: Target, value: Any, records: int) -> Instruction:
-    if isinstance(value, Shift):
-        raise target.error("a Shift is an intervention. Put it in `do`.")
+    if isinstance(value, Shift | Policy):
+        raise target.error(f"a {type(value).__name__} is an intervention. Put it in `do`.")
     if isinstance(value, range) and value.step == 1 and is_quantity(target.type):
         value = Range(value.start, value.stop - 1)
     if isinstance(value, Range):
-        if not is_quantity(target.type):
-            raise target.error(f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
         ends = [value.low, value.high]
+        is_spelled = is_string(target.type) and all(isinstance(end, str | None) for end in ends)  # as dates may be
+        if not (is_quantity(target.type) or is_spelled):
+            raise target.error(f"a Range needs a number, date or time, not {target.type}. Give a set of values.")
         huge = any(isinstance(end, int) and abs(end) > 2**53 for end in ends)
-        exact = pa.types.is_temporal(target.type) or (huge and pa.types.is_integer(target.type))
+        exact = is_spelled or pa.types.is_temporal(target.type) or (huge and pa.types.is_integer(target.type))
         return Instruction(
             target.steps, Action.BETWEEN, as_values(ends, target, target.type if exact else pa.float64()), 2
         )
@@ -80,8 +112,23 @@ def _condition(target: Target, value: Any, records: int) -> Instruction:
     return Instruction(target.steps, Action.GIVEN, options, per_record=each)
 
 
+def meets(values: pa.Array, condition: Instruction) -> pa.Array:
+    """Mark the values that are among a condition's options, or inside its range."""
+    if condition.action == Action.GIVEN:
+        return pc.is_in(values, condition.options)
+    ends, values = condition.options, values.cast(condition.options.type, safe=False)
+    if is_string(ends.type) and len(values):
+        if (form := best_form(pa.concat_arrays([ends, values]).drop_null().unique())) is None:
+            raise field_error(names(condition.steps), "a Range needs a number, date or time. Give a set of values.")
+        ends, values = form.parse(ends), form.parse(values)
+    low, high = ends
+    above = pc.greater_equal(values, low) if low.is_valid else values.is_valid()
+    return pc.and_(above, pc.less_equal(values, high)) if high.is_valid else above
+
+
 def overlap(first: Steps, second: Steps) -> bool:
-    return all(a == b or Span() in (a, b) for a, b in zip(first, second, strict=False))
+    pairs = zip(first, second, strict=False)
+    return all(a.meets(b) if isinstance(a, Span) and isinstance(b, Span) else a == b for a, b in pairs)
 
 
 def _entries(mapping: Any, role: str) -> list[tuple[Any, Any]]:
@@ -92,12 +139,30 @@ def _entries(mapping: Any, role: str) -> list[tuple[Any, Any]]:
 
 def _aim(target: Target, value: Any) -> Target:
     """A single value for a list means every item, but a dict for a map is the whole map."""
+    _refuse_misplaced(target, value)
     if isinstance(value, PerRecord):
         first = next(iter(value.values), None)
         value = first.as_py() if isinstance(first, pa.Scalar) and pa.types.is_nested(first.type) else first
     if isinstance(value, Mapping) and is_text_map(target.type):
         return target
     return target if value is None or isinstance(value, list | tuple | np.ndarray | pa.ListScalar) else target.items()
+
+
+def _refuse_misplaced(target: Target, value: Any, holder: str | None = None) -> None:
+    """Refuse what is no value inside something that holds values. A long list is judged by its first ones."""
+    if callable(value):
+        raise target.error("a function is no value. For a rule, write it as an expression: Policy('age > 50').")
+    if isinstance(value, Policy) and holder:
+        raise target.error(
+            f"a Policy cannot be inside a {holder}. Give it as the whole value of one field's path, as in "
+            "{'visits.dose': Policy(...)}; its rule can do sums and choose by `if`."
+        )
+    if isinstance(value, PerRecord) and not isinstance(value.values, Iterable | Policy):
+        raise target.error(f"a PerRecord takes a list or column with a value for each record, not {value.values!r}.")
+    inside = vars(value) if isinstance(value, Shift | PerRecord) else value
+    if isinstance(inside, Mapping | list | tuple):
+        for one in islice(inside.values() if isinstance(inside, Mapping) else inside, _MOST_OPTIONS):
+            _refuse_misplaced(target, one, type(value).__name__ if holder in (None, "dict", "list") else holder)
 
 
 def _options(value: Any, target: Target, records: int, kind: pa.DataType, convert: Any) -> tuple[pa.Array, bool]:
@@ -119,8 +184,11 @@ def as_values(values: Any, target: Target, kind: pa.DataType) -> pa.Array:
     return pa.concat_arrays([pa.nulls(0, kind), *(simplify(chunk, kind, target.path) for chunk in chunks)])
 
 
-def _shift_type(target: Target) -> pa.DataType:
+def _shift_type(target: Target, delta: Any) -> pa.DataType:
     kind = target.type
+    first = next(iter(delta.values), None) if isinstance(delta, PerRecord) else delta
+    if isinstance(first, timedelta | np.timedelta64 | pa.DurationScalar) and (is_string(kind) or is_number(kind)):
+        return pa.duration("us")  # it may hold dates, which only its binding knows
     if not is_quantity(kind):
         raise target.error(f"a Shift needs a number, date or time, not {kind}. Give a value.")
     if pa.types.is_temporal(kind):

@@ -98,7 +98,7 @@ def _grafted_lists(result: pa.Array, own: pa.Array, rows: np.ndarray, settings: 
     kept, inside = position < counts[rows][owner], []
     for steps, where in settings:
         if steps and isinstance(span := steps[0], Span):
-            inside.append((steps[1:], where[owner] & (position >= span.start) & (position < (span.stop or np.inf))))
+            inside.append((steps[1:], where[owner] & span.holds(position)))
         else:
             kept &= ~where[owner]
     item_rows = np.where(kept, (np.cumsum(counts) - counts)[rows][owner] + position, -1)

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from nestcodec.codecs.plan import Action
-from nestcodec.common.arrays import is_list
+from nestcodec.common.arrays import values_at
 from nestcodec.common.names import Path, is_inside
 from nestcodec.files.streams import tables
 from nestcodec.queries.passing import merged_schema, passed_through
@@ -62,7 +61,7 @@ def _with_own_labels(
 
     def note_values(array: pa.Array, at: Path) -> None:
         for path in (path for path in paths if is_inside(path, at)):
-            vocabulary.note(path, _values_at(array, path[len(at) :]))
+            vocabulary.note(path, values_at(array, path[len(at) :]))
 
     for instruction in instructions:
         if instruction.action in (Action.SET, Action.GIVEN):
@@ -72,12 +71,6 @@ def _with_own_labels(
         note_values(as_records(table, columns, vocabulary.note), ())
     merged = vocabulary.merged()
     return {**labels, **{path: merged[path] for path in paths if path in merged}}
-
-
-def _values_at(array: pa.Array, path: Path) -> pa.Array:
-    if is_list(array.type):
-        return _values_at(array.flatten(), path)
-    return _values_at(pc.struct_field(array, [array.type.get_field_index(path[0])]), path[1:]) if path else array
 
 
 def _started(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatchReader:

@@ -18,12 +18,15 @@ from nestcodec.errors import NestcodecError, warn
 from nestcodec.nn.compiling import put
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Tree
+from nestcodec.queries.policies import Audit, Rule
+from nestcodec.queries.replay import Guesses, obeying
 from nestcodec.queries.sizing import SPARE_CAPACITY
 from nestcodec.runtime.batches import level_sizes, pad_items, pad_rows
 from nestcodec.runtime.compiled import CompiledCodec, Mode, Request
 from nestcodec.schemas.bindings import Binding
 from nestcodec.schemas.bindings.instructions import Instruction, Planning
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
+from nestcodec.schemas.paths import Target
 
 _CALLS_AT_ONCE = 2
 _MOST_CAPACITY = 4**5
@@ -36,9 +39,11 @@ class Units(NamedTuple):
     records: np.ndarray
     numbers: np.ndarray
     factual: pa.Array | None = None  # a record for each row
+    guesses: Guesses = ()  # at what the policies set
 
     def part(self, start: int, stop: int) -> "Units":
-        return Units(self.records[start:stop], self.numbers[start:stop], self.factual and self.factual[start:stop])
+        factual, guesses = self.factual and self.factual[start:stop], tuple(one[start:stop] for one in self.guesses)
+        return Units(self.records[start:stop], self.numbers[start:stop], factual, guesses)
 
 
 class Result(NamedTuple):
@@ -80,23 +85,29 @@ class Sampler:
         self._width = max(
             (2 ** int(np.ceil(np.log2(max(instruction.choices, 1)))) for instruction in self.instructions), default=1
         )
+        policies = (one for one in self.instructions if one.policy is not None)
+        self._rules = [Rule.read(one.policy, Target(one.steps, one.options.type), self.root) for one in policies]
 
     def check(self) -> None:
         """Raise or warn now of whatever is wrong with the values, rather than once for each batch."""
         for instruction in self.instructions:
-            if instruction.options is not None and self.filling is None:
+            if instruction.options is not None and instruction.policy is None and self.filling is None:
                 records = np.arange(len(instruction.options) if instruction.per_record else 1)
                 planning = Planning(self._width, checks=True, takes_rare=_gives_own_values(instruction))
                 self.root.instruct([instruction.for_records(records)], len(records), planning)
 
-    def _planned(self, records: np.ndarray) -> tuple[Tree, dict[Path, pa.Array]]:
+    def _planned(self, records: np.ndarray, guesses: Guesses = ()) -> tuple[Tree, dict[Path, pa.Array]]:
         """Give the instructions for a batch whose first rows serve these records, and the exact values in them."""
         if not self.instructions:
             return None, {}
         planning, (distinct, which) = Planning(self._width, self.filling), np.unique(records, return_inverse=True)
-        planned = self.root.instruct(
-            [instruction.for_records(distinct) for instruction in self.instructions], len(distinct), planning
-        )
+        if guesses:  # they depend on the noise, so the rows of one record differ
+            distinct, which = records, np.arange(len(records))
+        options = iter(guesses)
+        own = [
+            one.by_positions(next(options)) if one.policy else one.for_records(distinct) for one in self.instructions
+        ]
+        planned = self.root.instruct(own, len(distinct), planning)
         which = np.pad(which, (0, self._rows - len(records)))
         # Each list's instructions have a position more than it has items.
         capacities = np.cumsum(self.shape)[1:] if self._per_record else np.full(len(self.shape), 64)
@@ -104,7 +115,7 @@ class Sampler:
 
     @cached_property
     def _per_record(self) -> bool:
-        return any(instruction.per_record for instruction in self.instructions)
+        return any(instruction.per_record or instruction.policy for instruction in self.instructions)
 
     @cached_property
     def _shared_plan(self) -> tuple[Tree, dict[Path, pa.Array]]:
@@ -118,7 +129,7 @@ class Sampler:
             if count > 1 and (level_sizes(factual) > self.shape).any():
                 return self._draw(units.part(0, count // 2)) + self._draw(units.part(count // 2, count))
             factual = pad_rows(pad_items(factual, iter(self.shape[1:])), self._rows)
-        planned, exact = self._planned(units.records) if self._per_record else self._shared_plan
+        planned, exact = self._planned(units.records, units.guesses) if self._per_record else self._shared_plan
         noise = Noise.for_records(self.seed, np.pad(units.numbers, (0, self._rows - count)))
         request = Request(noise, np.arange(self._rows) < count, planned, factual)
         draw = jax.device_get(
@@ -135,6 +146,18 @@ class Sampler:
             self._capacity, self._used = 4 * capacity, self._rows
         return [result for part in self._parts(units) for result in self._draw(part)]
 
+    def _decoded(self, result: Result, rendering: Rendering) -> pa.Array:
+        rendering.exact, rendering.factual = result.exact, result.units.factual
+        return self.root.decode(Drawn(result.draw.value, result.draw.source, result.units.factual), rendering)
+
+    def _draw_by_policies(self, units: Units) -> list[Result]:
+        def attempt(rows: np.ndarray, guesses: Guesses) -> tuple[list[Result], pa.Array]:
+            factual = units.factual and units.factual.take(rows)
+            results = self._draw(Units(units.records[rows], units.numbers[rows], factual, guesses))
+            return results, pa.concat_arrays([self._decoded(result, _Unpublished(self.seed)) for result in results])
+
+        return obeying(self._rules, self.seed, units.numbers, attempt)
+
     def _parts(self, units: Units) -> Iterator[Units]:
         start = 0
         while start < len(units.records):
@@ -147,7 +170,7 @@ class Sampler:
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             pending: deque[Future[list[Result]]] = deque()
             for part in (part for units in batches for part in self._parts(units)):
-                pending.append(pool.submit(self._draw, part))
+                pending.append(pool.submit(self._draw_by_policies if self._rules else self._draw, part))
                 if len(pending) > _CALLS_AT_ONCE:
                     yield from pending.popleft().result()
             while pending:
@@ -155,9 +178,14 @@ class Sampler:
 
     def records(self, batches: Iterable[Units], rendering: Rendering) -> Iterator[tuple[pa.Array, Report]]:
         capped, rendering = 0, _Unpublished(rendering.seed) if self.checks_overlap else rendering
-        for units, draw, rendering.exact in self.run(batches):
-            capped += int(draw.report.capped.sum())
-            yield self.root.decode(Drawn(draw.value, draw.source, units.factual), rendering), draw.report
+        audits = [Audit(rule, self.root) for rule in self._rules]
+        for result in self.run(batches):
+            capped, records = capped + int(result.report.capped.sum()), self._decoded(result, rendering)
+            for audit in audits:
+                audit.check(records)
+            yield records, result.report
+        for audit in audits:
+            audit.warn_of_nulls()
         if capped:
             caps = {dotted(a.path): a.codec.cap for a in self.root.walk() if a.item is not None}
             warn(f"{capped:,} records have a list that reached its cap and was stopped there. The caps are {caps}.")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from nestcodec.errors import NestcodecError
+
 
 @dataclass(frozen=True)
 class PerRecord:
@@ -19,6 +21,23 @@ class Shift:
     """
 
     delta: Any
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Set a field by a `rule`: an expression of what came before it, such as "marker > 0.5".
+
+    If `random`, the rule gives the probability of true, or of 1. Where the rule is null, the field is left alone.
+    """
+
+    rule: str
+    random: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rule, str):
+            raise NestcodecError(
+                f"A Policy's rule is an expression in a string, such as 'age > 50', not {self.rule!r}."
+            )
 
 
 @dataclass(frozen=True)

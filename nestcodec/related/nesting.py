@@ -9,11 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.common.arrays import decoded, is_number, offsets_of
+from nestcodec.common.arrays import decoded, is_number, is_string, is_text, offsets_of
 from nestcodec.errors import NestcodecError, suggestion, warn
 from nestcodec.files.frames import as_table
 from nestcodec.files.variants import cast, large_text, schema_with_leaves
+from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.related.layout import LAYOUT_KEY, Layout, refuse_repeated_tables
+from nestcodec.schemas.key_formats import describe_keys
+from nestcodec.schemas.keys import infer_key_format
 
 _MOST_BYTES = 2**31 - 1  # that the offsets of a string array can count
 
@@ -40,8 +43,8 @@ def nest(
 ) -> pa.Table:
     """Give one record for each row of `parent`, with a list of rows for each child table.
 
-    Key columns are left out. The schema's metadata keeps their names and types, so that `unnest` restores the tables.
-    Rows that belong to no parent are an error, unless `drop_orphans` is set.
+    Key columns are left out. The schema's metadata keeps their names, types and templates, so that `unnest` restores
+    the tables. Rows that belong to no parent are an error, unless `drop_orphans` is set.
 
     >>> visits = Child({"patient": [7, 7], "day": [5, 2]}, foreign_key="patient", order_by="day")
     >>> records = nest({"id": [7, 9], "age": [40, 51]}, {"visits": visits}, key="id", name="patients")
@@ -52,7 +55,8 @@ def nest(
     {'patient': [1, 1], 'day': [2, 5]}
     """
     refuse_repeated_tables([name, *_table_names(children)])
-    records, layout = _nest(as_table(parent), name, key, None, children, drop_orphans)
+    table = as_table(parent)
+    records, layout = _nest(table, np.arange(len(table)), name, key, None, children, drop_orphans)
     return records.replace_schema_metadata({LAYOUT_KEY: json.dumps(layout)})
 
 
@@ -111,8 +115,19 @@ def _owners(references: pa.Array, keys: pa.Array, source: str, target: str) -> p
     return pc.index_in(references, keys)
 
 
+def _key_formats(keys: Mapping[Any, pa.Array], record: np.ndarray) -> dict[str, Any]:
+    """Describe the text keys, if enough records have any for a template to say nothing of one."""
+    formats = {}
+    for name, values in keys.items() if len(np.unique(record)) >= 2 * MIN_RECORDS else ():
+        if is_text(kind := values.type):
+            texts = values.cast(pa.large_string() if is_string(kind) else pa.large_binary())
+            formats[name] = describe_keys(infer_key_format(texts, record, pa.types.is_fixed_size_binary(kind)))
+    return formats
+
+
 def _nest(
     table: pa.Table,
+    record: np.ndarray,
     name: str,
     key: str | None,
     foreign_key: str | None,
@@ -130,6 +145,7 @@ def _nest(
     key_fields = [field for field in table.schema if field.name in (*keys, foreign_key)]
     layout: Layout = {"name": name, "key": key, "foreign_key": foreign_key, "columns": table.column_names}
     layout |= {"key_types": pa.schema(key_fields).serialize().to_pybytes().hex(), "children": {}}
+    layout["key_formats"] = _key_formats(keys, record)
     records = table.drop_columns([field.name for field in key_fields])
     for child_name, child in children.items():
         if child_name in table.column_names:
@@ -148,7 +164,7 @@ def _nest(
             warn(f"{report} They were dropped.")
         rows, owners = _sorted_by_owner(rows, owners, child_name, child.order_by)
         items, layout["children"][child_name] = _nest(
-            rows, child_name, child.key, child.foreign_key, child.children, drop_orphans
+            rows, record[owners], child_name, child.key, child.foreign_key, child.children, drop_orphans
         )
         if targets[child_name] != key:
             layout["children"][child_name]["parent_key"] = targets[child_name]

@@ -1,6 +1,7 @@
 """Nested records to related tables."""
 
 import json
+import zlib
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from nestcodec.common.arrays import (
 from nestcodec.errors import NestcodecError, warn
 from nestcodec.files.frames import as_table
 from nestcodec.related.layout import LAYOUT_KEY, Layout, refuse_repeated_tables
+from nestcodec.schemas.key_formats import restore_keys
 
 
 def unnest(table: Any, name: str | None = None) -> dict[str, pa.Table]:
@@ -64,6 +66,19 @@ def _fresh_keys(count: int, kind: pa.DataType) -> pa.Array:
     return numbers.cast(pa.int32()).cast(kind) if kind == pa.date32() else numbers
 
 
+def _keys_like(field: pa.Field, count: int, layout: Layout) -> pa.Array:
+    """Follow the real keys' template, if the layout has one."""
+    if (described := layout.get("key_formats", {}).get(field.name)) is None:
+        return _fresh_keys(count, field.type)
+    kind = pa.large_string() if is_string(decoded_type(field.type)) else pa.large_binary()
+    try:
+        return restore_keys(described).values(
+            np.arange(count), zlib.crc32(f"{layout['name']}.{field.name}".encode()), kind
+        )
+    except OverflowError as error:
+        raise NestcodecError(f"The key {layout['name']}.{field.name}: {error}. Unnest fewer records.") from None
+
+
 def _as_key_column(keys: pa.Array, field: pa.Field) -> tuple[pa.Field, pa.Array]:
     try:
         values = keys.cast(pa.decimal128(19)) if pa.types.is_decimal(field.type) else keys
@@ -80,7 +95,7 @@ def _as_key_column(keys: pa.Array, field: pa.Field) -> tuple[pa.Field, pa.Array]
 
 def _restore(rows: pa.Table, count: int, layout: Layout, references: Any) -> list[tuple[str, pa.Table]]:
     key_fields = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(layout["key_types"])))
-    keys = {f.name: references if f.name == layout["foreign_key"] else _fresh_keys(count, f.type) for f in key_fields}
+    keys = {f.name: references if f.name == layout["foreign_key"] else _keys_like(f, count, layout) for f in key_fields}
     columns = {field.name: _as_key_column(keys[field.name], field) for field in key_fields}
     below = []
     for field, column in zip(rows.schema, rows.columns, strict=True):

@@ -1,5 +1,5 @@
-"""A self-contained page that shows whether to trust synthetic data."""
+"""Self-contained pages that show whether to trust synthetic data, or an estimated effect."""
 
-from nestcodec.report.page import write_report
+from nestcodec.report.page import write_effect_report, write_report
 
-__all__ = ["write_report"]
+__all__ = ["write_effect_report", "write_report"]

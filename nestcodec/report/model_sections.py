@@ -1,7 +1,7 @@
 """The parts of the page that describe a fitted model."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from nestcodec.report.disclosure import common_values, inner_range, label, pytho
 from nestcodec.report.markup import element, figure, note, table
 
 if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
+    from nestcodec.intervals import Interval
     from nestcodec.model import Model
 
 _DRAWS = 5_000
@@ -63,7 +64,7 @@ def response(model: "Model", root: Level, treatment: str, outcome: str) -> Itera
     category = None
     title = f"Mean {effect.name}"
     if effect.labels is not None:
-        code = max(_shown(level, effect)[:2], key=lambda code: label(effect, code))  # "True" and "yes" sort last.
+        code = _category(level, effect)
         category, title = effect.labels[int(code)], f"Probability that {outcome} is {label(effect, code)}"
     elif pa.types.is_temporal(effect.type):
         title += ", in seconds"
@@ -79,6 +80,29 @@ def response(model: "Model", root: Level, treatment: str, outcome: str) -> Itera
         f"Each point is from {_DRAWS:,} records; an outcome inside a list is averaged over all items. Bars are two "
         "Monte Carlo errors and leave out the error of the model itself, which assumes no hidden confounders."
     )
+
+
+def interval(model: "Model", real: Any, root: Level, treatment: str, outcome: str) -> "Interval | None":
+    """Compare the two values of a treatment, if it has just two and the doubly robust method applies."""
+    from nestcodec.intervals.doubly_robust import doubly_robust
+    from nestcodec.intervals.question import Question
+    from nestcodec.intervals.study import NeedsResampling, Study
+
+    level, cause = root.find(treatment, "treatment")
+    values = [python_value(cause, value) for value in _arms(level, cause)]
+    level, effect = root.find(outcome, "outcome")
+    if len(values) != 2 or effect.view:
+        return None
+    asked = outcome if effect.labels is None else {outcome: python_value(effect, _category(level, effect))}
+    question = Question(asked, {treatment: values[1]}, {treatment: values[0]})
+    try:
+        return doubly_robust(Study.like(model, real), question, seed=0)
+    except NeedsResampling:
+        return None
+
+
+def _category(level: Level, column: Column) -> float:
+    return max(_shown(level, column)[:2], key=lambda code: label(column, code))  # "True" and "yes" sort last.
 
 
 def _shown(level: Level, column: Column) -> np.ndarray:

@@ -60,7 +60,7 @@ def distribution(level: Level, column: Column) -> str:
     amounts = axes.xaxis if cells.edges is None else axes.yaxis
     amounts.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     amounts.set_major_formatter("{x:g}%")
-    return _image(figure, f"Real and synthetic distribution of {column.name}")
+    return image(figure, f"Real and synthetic distribution of {column.name}")
 
 
 def joint(level: Level, across: Column, up: Column) -> str:
@@ -78,7 +78,7 @@ def joint(level: Level, across: Column, up: Column) -> str:
         _mark_cells(axes.yaxis, up, y)
         axes.tick_params("x", labelrotation=90 if x.edges is None and len(x) > 3 else 0)
     panels[0].set_ylabel(short(up.name, 36))
-    return _image(figure, f"Real and synthetic joint distribution of {across.name} and {up.name}")
+    return image(figure, f"Real and synthetic joint distribution of {across.name} and {up.name}")
 
 
 def training(epochs: Sequence[float], curves: Mapping[str, Sequence[float]]) -> str:
@@ -90,7 +90,7 @@ def training(epochs: Sequence[float], curves: Mapping[str, Sequence[float]]) -> 
     axes.set(xlabel="epoch", ylabel="loss")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.legend()
-    return _image(figure, "Loss by epoch")
+    return image(figure, "Loss by epoch")
 
 
 def response(names: Sequence[str], places: Sequence[float] | None, means: np.ndarray, errors: np.ndarray) -> str:
@@ -101,7 +101,7 @@ def response(names: Sequence[str], places: Sequence[float] | None, means: np.nda
     axes.errorbar(x, means, errors, fmt="o" if places is None else "o-", color=SYNTHETIC_COLOUR, capsize=3)
     axes.set_xticks(x, [short(name, 12) for name in names])
     axes.margins(x=0.15)
-    return _image(figure, "Mean outcome for each value of the treatment")
+    return image(figure, "Mean outcome for each value of the treatment")
 
 
 def causal_graph(graph: nx.DiGraph, missing: Sequence[tuple[str, str]]) -> str:
@@ -131,7 +131,7 @@ def causal_graph(graph: nx.DiGraph, missing: Sequence[tuple[str, str]]) -> str:
             others = [at for node, at in places.items() if node not in (cause, effect)]
             arrow = look | ends | {"connectionstyle": f"arc3,rad={_bend(places[cause], places[effect], others)}"}
             axes.annotate("", places[effect], places[cause], arrowprops=arrow)
-    return _image(figure, "The causal graph")
+    return image(figure, "The causal graph")
 
 
 def _bend(start: tuple[float, float], end: tuple[float, float], others: list[tuple[float, float]]) -> float:
@@ -172,7 +172,7 @@ def _mark_numbers(axis: Axis, column: Column, edges: np.ndarray) -> None:
     axis.set_ticks(ticks, [label(column, tick)[:shown].replace(" ", "\n", 1) for tick in ticks])
 
 
-def _image(figure: Figure, description: str) -> str:
+def image(figure: Figure, description: str) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
     data = base64.b64encode(file.getvalue()).decode()

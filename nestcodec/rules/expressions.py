@@ -3,19 +3,26 @@
 A condition gives 1 or 0. Anything that meets a null gives NaN, so that a rule does not apply there.
 """
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce
 
 import numpy as np
+import pyarrow as pa
 
 from nestcodec import expressions
 from nestcodec.common.names import is_inside
 from nestcodec.expressions import Expression
-from nestcodec.rules.rows import Rows, calendar_part
+from nestcodec.expressions.tree import COMPARISONS, CONSTANTS
+from nestcodec.rules.reading import as_numbers
+from nestcodec.rules.rows import Field, Rows, calendar_part
+from nestcodec.rules.summaries import SUMMARIES, codes, is_usual
+from nestcodec.schemas.conversion import converted
 from nestcodec.schemas.paths import names
 
 ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"round": np.round, "floor": np.floor, "ceil": np.ceil}
 _DOUBLE_ERROR, _SINGLE_ERROR = 4e-15, 5e-7
+_SELECTIONS = ("previous", "min", "max", "first", "last", "coalesce", "if")  # give a value of their first operand
+_CONDITIONS = (*COMPARISONS, "and", "or", "not", "is_null")
 
 
 @lru_cache(maxsize=8192)
@@ -31,14 +38,29 @@ def number(value: float) -> Expression:
 
 def summarises(expression: Expression, items: Expression) -> bool:
     """Say whether an expression is the length of this list, or a summary of its items."""
-    if expression.function not in (*_AGGREGATES, "length"):
+    if expression.function not in (*SUMMARIES, "length"):
         return False
-    inner = next(part for part in expression.walk() if part.function == "field")
-    return is_inside(names(inner.value), names(items.value))
+    return any(is_inside(names(part.value), names(items.value)) for part in expression.walk() if _is_field(part))
 
 
-def _summarised(expression: Expression, rows: Rows) -> Rows:
-    return next(items for name, items in rows.lists.items() if summarises(expression, field(name)))
+def _is_field(expression: Expression) -> bool:
+    return expression.function == "field"
+
+
+def _holder(expression: Expression, rows: Rows) -> tuple[Rows, np.ndarray | slice]:
+    """Give the items that are summarised, and each row's list among theirs, which may be an enclosing row's."""
+    for name, items in rows.lists.items():
+        if summarises(expression, field(name)):
+            return items, slice(None)
+    if rows.parent is None:
+        raise KeyError(str(expression))
+    items, lists = _holder(expression, rows.parent)
+    return items, rows.owner if isinstance(lists, slice) else lists[rows.owner]
+
+
+def _summary(function: str, expression: Expression, rows: Rows, of: Callable[[Rows], np.ndarray]) -> np.ndarray:
+    items, lists = _holder(expression, rows)
+    return SUMMARIES[function](of(items), items.owner, len(items.parent or ()))[lists]
 
 
 def evaluate(expression: Expression, rows: Rows) -> np.ndarray:
@@ -48,66 +70,91 @@ def evaluate(expression: Expression, rows: Rows) -> np.ndarray:
         return rows.look_up(str(expression)).values
     if function == "number":
         return np.full(len(rows), float(expression.value))
+    if function == "text":
+        return np.full(len(rows), rows.rank(expression.value))
+    if function in CONSTANTS:
+        return np.full(len(rows), CONSTANTS[function], float)
+    if function == "is_null" and _is_field(operands[0]):
+        return rows.is_null(str(operands[0])).astype(float)
     if function == "length":
-        return np.bincount(rows.lists[str(operands[0])].owner, minlength=len(rows)).astype(float)
-    if function in _AGGREGATES:
-        items = _summarised(expression, rows)
-        return _AGGREGATES[function](evaluate(operands[0], items), items.owner, len(rows))
-    values = [evaluate(operand, rows) for operand in operands]
+        lengths = _summary("sum", expression, rows, lambda items: np.ones(len(items)))
+        return np.where(rows.is_null(str(operands[0])), np.nan, lengths)
+    if function in SUMMARIES:
+        return _summary(function, expression, rows, partial(evaluate, operands[0]))
     with np.errstate(all="ignore"):
+        if function in COMPARISONS:
+            slack = error_bound(operands[0], rows) + (function != "in" and error_bound(operands[1], rows))
+            return _compare(function, np.nan_to_num(slack), *_comparable(operands, rows))
+        values = [evaluate(operand, rows) for operand in operands]
         if function in _OF_VALUES:
             return _finite(_OF_VALUES[function](*values))
         if function in _OF_ROWS:
             return _OF_ROWS[function](rows, *values)
-        if function in ("==", "<=", ">=", "in"):
-            return _compare(function, _error(operands[0], rows) + _error(operands[1], rows), *values)
-    return calendar_part(rows.look_up(str(operands[0])), function)
+    times = [Field(each, _type(operand, rows)) for each, operand in zip(values, operands, strict=True)]
+    return _years(*times) if function == "years" else calendar_part(times[0], function)
+
+
+def _type(expression: Expression, rows: Rows) -> pa.DataType:
+    """Give the type of the field that these are values of, or else null."""
+    if _is_field(expression):
+        return rows.look_up(str(expression)).type
+    if expression.function == "in_zone":
+        return pa.timestamp("s", expression.operands[1].value)
+    if expression.function in (*_SELECTIONS, "+"):
+        inside = _holder(expression, rows)[0] if expression.function in SUMMARIES else rows
+        return _type(expression.operands[0], inside)
+    return pa.date32() if expression.function == "date" else pa.null()
+
+
+def _comparable(operands: Sequence[Expression], rows: Rows) -> list[np.ndarray]:
+    """Evaluate the sides of a comparison. A text beside a time is a time."""
+
+    def side(operand: Expression) -> np.ndarray:
+        kinds = (_type(other, rows) for other in operands if operand.function == "text")
+        if (kind := next(filter(pa.types.is_temporal, kinds), None)) is None:
+            return evaluate(operand, rows)
+        time = converted(pa.array([operand.value], pa.large_string()), kind, ("the time",))
+        return np.full(len(rows), as_numbers(time)[0])
+
+    return [side(operand) for operand in operands]
 
 
 def _compare(sign: str, slack: np.ndarray, left: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    right = others[0]
+    gap = left - others[0]
     if sign == "in":
-        holds = np.any([left == other for other in others], axis=0)
+        holds = reduce(np.logical_or, (np.abs(left - other) <= slack for other in others))
     else:
-        holds = {"==": np.abs(left - right), "<=": left - right, ">=": right - left}[sign] <= slack
-    return np.where(np.isnan(left + right), np.nan, holds)
+        holds = (np.abs(gap) if sign in ("==", "!=") else gap if sign in ("<=", ">") else -gap) <= slack
+    return np.where(np.isnan(gap), np.nan, holds != (sign in ("!=", "<", ">")))
 
 
-def _error(expression: Expression, rows: Rows) -> np.ndarray:
+def error_bound(expression: Expression, rows: Rows) -> np.ndarray:
     """Bound the error that floating point leaves in each value."""
     function, operands = expression.function, expression.operands
     if function == "field":
         found = rows.look_up(str(expression))
-        return np.abs(found.values) * (_SINGLE_ERROR if found.type in ("float", "halffloat") else _DOUBLE_ERROR)
-    if function in _AGGREGATES:
-        items = _summarised(expression, rows)
-        return _sum(_error(operands[0], items), items.owner, len(rows))
+        is_narrow = pa.types.is_floating(found.type) and found.type.bit_width < 64
+        return np.abs(found.values) * (_SINGLE_ERROR if is_narrow else _DOUBLE_ERROR)
+    if function in (*_CONDITIONS, "text"):
+        return np.zeros(len(rows))
+    if function in SUMMARIES:
+        return _summary("sum", expression, rows, partial(error_bound, operands[0]))
     if function in ROUNDINGS:
         # A value on the border may have gone either way.
         places = evaluate(operands[1], rows) if operands[1:] else 0
-        values, error = evaluate(operands[0], rows), _error(operands[0], rows)
+        values, error = evaluate(operands[0], rows), error_bound(operands[0], rows)
         low, high = (_OF_VALUES[function](values + shift, places) for shift in (-2 * error, 2 * error))
         return high - low + error
-    if function in ("+", "-", "abs"):
-        return np.sum([_error(operand, rows) for operand in operands], axis=0)
+    if function in ("+", "-", "%", "abs", "negate"):
+        return reduce(np.add, (error_bound(operand, rows) for operand in operands))
+    if function in ("if", "coalesce"):
+        return reduce(np.fmax, (error_bound(operand, rows) for operand in operands))
     if function == "previous":
-        return _previous(rows, _error(operands[0], rows))
+        return _previous(rows, error_bound(operands[0], rows))
     if function in ("*", "/", "**"):
-        shares = [_error(operand, rows) / (np.abs(evaluate(operand, rows)) + 1e-300) for operand in operands]
+        shares = [error_bound(operand, rows) / (np.abs(evaluate(operand, rows)) + 1e-300) for operand in operands]
         return np.abs(evaluate(expression, rows)) * np.sum(shares, axis=0)
     return np.abs(evaluate(expression, rows)) * _DOUBLE_ERROR
-
-
-def partners(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pair each row with another that has the same value, where there is one. Give the rows and their partners."""
-    shuffled = np.random.default_rng(0).permutation(len(values))  # Neighbouring rows would agree too often.
-    order = shuffled[np.argsort(values[shuffled], kind="stable")]
-    same = values[order[1:]] == values[order[:-1]]
-    return order[1:][same], order[:-1][same]
-
-
-def agree(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return (one == other) | (np.isnan(one) & np.isnan(other))
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -118,15 +165,16 @@ def _rounded(rounding: Callable[..., np.ndarray], values: np.ndarray, places: np
     return rounding(values * 10.0**places) / 10.0**places
 
 
+def _years(start: Field, end: Field) -> np.ndarray:
+    first, last = (
+        10_000 * calendar_part(times, "year") + 100 * calendar_part(times, "month") + calendar_part(times, "day")
+        for times in (start, end)
+    )
+    return (last - first) // 10_000
+
+
 def _previous(rows: Rows, values: np.ndarray) -> np.ndarray:
     return np.where(rows.position > 0, np.roll(values, 1), np.nan)
-
-
-def _determines(rows: Rows, determinant: np.ndarray, dependent: np.ndarray) -> np.ndarray:
-    one, other = partners(determinant)
-    holds = np.full(len(rows), np.nan)
-    holds[one] = agree(dependent[one], dependent[other])
-    return holds
 
 
 def _unique(rows: Rows, values: np.ndarray) -> np.ndarray:
@@ -136,46 +184,29 @@ def _unique(rows: Rows, values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values) | (np.bincount(rows.owner)[rows.owner] < 2), np.nan, holds)
 
 
-def _sum(values: np.ndarray, owner: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(owner, np.nan_to_num(values), size).astype(float)
-
-
-def _mean(values: np.ndarray, owner: np.ndarray, size: int) -> np.ndarray:
-    counts = _sum(~np.isnan(values), owner, size)
-    return _sum(values, owner, size) / np.where(counts > 0, counts, np.nan)
-
-
-def _extreme(choose: np.ufunc, values: np.ndarray, owner: np.ndarray, size: int) -> np.ndarray:
-    out = np.full(size, np.nan)
-    starts = np.flatnonzero(np.diff(owner, prepend=-1))
-    out[owner[starts]] = choose.reduceat(values, starts)
-    return out
-
-
-def _end(is_first: bool, values: np.ndarray, owner: np.ndarray, size: int) -> np.ndarray:
-    out = np.full(size, np.nan)
-    ends = np.flatnonzero(np.diff(owner, prepend=-1) if is_first else np.diff(owner, append=size))
-    out[owner[ends]] = values[ends]
-    return out
-
-
 _OF_VALUES: dict[str, Callable[..., np.ndarray]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
+    "%": np.mod,
     "**": np.power,
+    "in_zone": lambda times, zone: times,
     "negate": np.negative,
     "abs": np.abs,
+    "log": np.log,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
     "is_null": np.isnan,
+    "not": lambda holds: 1 - holds,
+    "and": lambda one, other: np.where((one == 0) | (other == 0), 0, one * other),
+    "or": lambda one, other: np.where((one == 1) | (other == 1), 1, one * other),
+    "if": lambda value, holds, otherwise: np.select([holds == 1, holds == 0], [value, otherwise], np.nan),
+    "coalesce": lambda *options: reduce(lambda one, other: np.where(np.isnan(one), other, one), options),
     **{name: partial(_rounded, rounding) for name, rounding in ROUNDINGS.items()},
 }
-_OF_ROWS: dict[str, Callable[..., np.ndarray]] = {"previous": _previous, "determines": _determines, "unique": _unique}
-_AGGREGATES: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
-    "sum": _sum,
-    "mean": _mean,
-    "min": partial(_extreme, np.fmin),
-    "max": partial(_extreme, np.fmax),
-    "first": partial(_end, True),
-    "last": partial(_end, False),
+_OF_ROWS: dict[str, Callable[..., np.ndarray]] = {
+    "previous": _previous,
+    "unique": _unique,
+    "determines": lambda rows, *columns: is_usual(codes(*columns[:-1]), codes(columns[-1])),
 }

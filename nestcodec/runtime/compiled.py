@@ -13,11 +13,12 @@ from nestcodec.codecs.context import Context
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import FIXED, Params, Socket
 from nestcodec.codecs.values import count_rows
-from nestcodec.nn.compiling import in_32_bits, jit, put
+from nestcodec.nn.compiling import Effort, in_32_bits, jit, put
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Tree
 
 _ROOT_CONDITION = 2
+MOST_EFFORT = Effort.FULL  # of the queries. A program that asks many small questions gains by less
 _CODECS_KEPT_COMPILED = 4
 
 
@@ -86,10 +87,10 @@ def _compiled(codec: Codec) -> _Calls:
         return draw._replace(embedding=draw.embedding[:, :0])
 
     return _Calls(
-        jit(partial(distribution, codec), compile_quickly=True),
-        jit(partial(losses, codec), compile_quickly=True),
-        jit(sample, compile_quickly=False, static_argnums=2),
-        jit(sample, compile_quickly=True, static_argnums=2),
+        jit(partial(distribution, codec), min(Effort.SOME, MOST_EFFORT)),
+        jit(partial(losses, codec), min(Effort.SOME, MOST_EFFORT)),
+        jit(sample, min(Effort.FULL, MOST_EFFORT), static_argnums=2),
+        jit(sample, min(Effort.SOME, MOST_EFFORT), static_argnums=2),
     )
 
 

@@ -156,7 +156,7 @@ class _Builder:
                 raise NestcodecError(f"Field {dotted(path)!r} has its own codec, so put its edges in that codec.")
             return override
         if is_list(kind):
-            codec: Codec = ListCodec(self.build(item_field(kind), path, in_list=True))
+            codec: Codec = ListCodec(self.build(item_field(kind), path, in_list=True), provisional=override is None)
         elif pa.types.is_struct(kind) and kind.num_fields:
             codec = self._struct(kind, path, in_list)
         else:
@@ -185,7 +185,7 @@ def _leaf(kind: pa.DataType, path: Path) -> Codec:
     if is_text(simple) or (pa.types.is_dictionary(kind) and is_quantity(simple)):
         return CategoricalCodec(provisional=True)
     if is_quantity(simple):
-        return NumericalCodec(provisional=pa.types.is_integer(simple))
+        return NumericalCodec(provisional=pa.types.is_integer(simple) or pa.types.is_float64(simple))
     raise NestcodecError(
         f"Field {dotted(path)!r} has the unsupported type {kind}. Convert it, or leave it out with "
         f"drop=[{dotted(path)!r}] (--drop on the command line)."

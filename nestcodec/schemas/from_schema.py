@@ -10,6 +10,7 @@ from nestcodec.codecs.structs import DecoderName
 from nestcodec.codecs_causal.struct import refuse_unplaced, unplaced
 from nestcodec.files import read_graph
 from nestcodec.schemas.build import Others, Overrides, declarations, draft
+from nestcodec.schemas.types import field_paths, record_type
 
 
 def opened(graph: Any) -> Any:
@@ -45,8 +46,8 @@ def from_schema(
     """
     codec = draft(schema, opened(graph), others, codecs, decoder)
     left_out, declared = unplaced(codec), declarations(codec)
-    if any(
-        declared.get(path) not in ("open", "key", "constant", "text") for path in left_out
-    ):  # those may need no place
+    floats = {path for path, kind in field_paths(record_type(schema)) if pa.types.is_floating(kind)}
+    may_need_no_place = ("open", "key", "constant", "text")
+    if any(path in floats or declared.get(path) not in may_need_no_place for path in left_out):
         refuse_unplaced(left_out)
     return codec

@@ -1,6 +1,6 @@
 """Converts any Arrow number, date or time to and from the plain numbers that a codec sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -43,12 +43,16 @@ def limits(kind: pa.DataType) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Grid:
-    """raw value × 10^decimals = origin + unit × number. If `whole`, the numbers of the training data are integers."""
+    """raw value × 10^decimals = origin + unit × number.
+
+    If `whole`, the numbers of the training data are integers, but for dirt. Most are multiples of `stride`.
+    """
 
     origin: int | float = 0
     unit: int | float = 1
     decimals: int = 0
     whole: bool = True
+    stride: int = field(default=1, compare=False)
 
     def measure(self, values: np.ndarray) -> np.ndarray:
         """Turn raw values into numbers."""

@@ -1,5 +1,8 @@
 """Binds a codec tree to training data: finds each field's vocabulary, marginal, nulls and rules."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pyarrow as pa
 
 from nestcodec.codecs import Codec
@@ -13,6 +16,8 @@ from nestcodec.schemas.statistics import Declared, Statistics
 from nestcodec.schemas.statistics.people import Key, survey
 from nestcodec.schemas.statistics.sample import SampleStatistics
 from nestcodec.schemas.types import Dictionaries
+
+Constrain = Callable[[Binding, Any], Binding]  # ties rules into a tree, given the records' statistics
 
 
 def declared_in(codec: Codec, public: frozenset[Path] = frozenset(), subject: Path | None = None) -> Declared:
@@ -34,10 +39,11 @@ def declared_in(codec: Codec, public: frozenset[Path] = frozenset(), subject: Pa
     )
 
 
-def bind_records(codec: Codec, statistics: Statistics) -> Binding:
+def bind_records(codec: Codec, statistics: Statistics, constrain: Constrain | None = None) -> Binding:
     """Give the tree of bindings, whose `codec` is the fitted one."""
     root = fit_as(codec, statistics)
     refuse_unplaced(unplaced(root.codec))
+    root = (constrain(root, statistics) if constrain else root).settled()
     for path in root.codec.references:
         raise NestcodecError(
             f"A codec refers to {dotted(path)!r}, which is no field of a struct around it. Correct it."
@@ -46,14 +52,19 @@ def bind_records(codec: Codec, statistics: Statistics) -> Binding:
 
 
 def infer(
-    codec: Codec, schema: pa.Schema, records: pa.Array, dictionaries: Dictionaries, declared: Declared | None = None
+    codec: Codec,
+    schema: pa.Schema,
+    records: pa.Array,
+    dictionaries: Dictionaries,
+    declared: Declared | None = None,
+    constrain: Constrain | None = None,
 ) -> Binding:
     """Bind the tree under the five-record rule. `dictionaries` orders the labels of some fields."""
     if not codec.composite:
         raise NestcodecError(f"A table's codec is a StructCodec or a CausalStructCodec, not {type(codec).__name__}.")
     declared = declared or declared_in(codec)
     found = survey(records, (), declared)
-    root = bind_records(codec, SampleStatistics.of(records, schema, dictionaries, declared, found))
+    root = bind_records(codec, SampleStatistics.of(records, schema, dictionaries, declared, found), constrain)
     if declared.subject is None and found.people is not None and found.people.distinct < 0.9 * len(records):
         _warn_of_repeated_rows(found.people, root)
     return root

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from nestcodec.common.arrays import is_list
@@ -17,6 +18,20 @@ class Span(NamedTuple):
 
     start: int = 0
     stop: int | None = None
+
+    @property
+    def end(self) -> float:
+        return np.inf if self.stop is None else self.stop
+
+    def holds(self, position: Any) -> Any:
+        """Say whether it includes a position, or each of an array of them."""
+        return (position >= self.start) & (position < self.end)
+
+    def covers(self, other: "Span") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+    def meets(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
 
 
 Steps = tuple[str | Span, ...]
@@ -53,6 +68,10 @@ class Location(NamedTuple):
 
 def names(steps: Route) -> Path:
     return tuple(step for step in steps if isinstance(step, str))
+
+
+def every_item(steps: Steps) -> Steps:
+    return tuple(step if isinstance(step, str) else Span() for step in steps)
 
 
 def quoted(text: str, mark: str = "`") -> str:
@@ -109,11 +128,18 @@ def locate(path: Any, root: pa.DataType, role: str) -> Location:
 
 
 def find(path: Any, root: pa.DataType, role: str) -> Target:
-    """Resolve a path that names all the items of each list on its way, or one item counted from the start."""
+    """Resolve a path that names items of each list on its way: all, one, or a slice, counted from the start."""
     route, kind = locate(path, root, role)
-    if any(step < 0 if isinstance(step, int) else isinstance(step, Span) and step != Span() for step in route):
-        raise NestcodecError(f"{role} names {path!r}, but takes no slice or negative position. Write one such as [2].")
-    return Target(tuple(Span(step, step + 1) if isinstance(step, int) else step for step in route), kind)
+    steps = tuple(Span(step, step + 1) if isinstance(step, int) else step for step in route)
+    for span in (step for step in steps if isinstance(step, Span)):
+        if min(span.start, span.end) < 0:
+            raise NestcodecError(
+                f"{role} names {path!r}, but takes no negative position, since a list's end is not known in advance. "
+                "Count from the start, as in [2]."
+            )
+        if span.end <= span.start:
+            raise NestcodecError(f"{role} names {path!r}, whose slice is empty. [1:3] is the second and third items.")
+    return Target(steps, kind)
 
 
 def find_field(path: Any, root: pa.DataType, role: str) -> Path:

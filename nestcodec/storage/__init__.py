@@ -10,6 +10,7 @@ import safetensors
 
 from nestcodec.codecs.protocol import Params
 from nestcodec.common.history import History
+from nestcodec.constraints import derived, made_up  # noqa: F401 (they register their kinds)
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation.graph_check import Finding
 from nestcodec.files import replacing

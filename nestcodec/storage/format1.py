@@ -19,6 +19,7 @@ from nestcodec.codecs import ConstantCodec
 from nestcodec.schemas.bindings.base import Place
 from nestcodec.schemas.bindings.saving import Classes, Json, describe_codec, own_class
 from nestcodec.schemas.bindings.struct import CausalStructBinding, StructBinding
+from nestcodec.schemas.bindings.ties import describe_ties, limited_by
 from nestcodec.schemas.types import record_type
 from nestcodec.storage.container import Document
 from nestcodec.storage.weights import Grouping, Parameters, by_field, field_path
@@ -186,8 +187,12 @@ class _Migration:
         sizes = _padded(codec, max(1, *(len(scale.atoms) for scale in scales)), len(scales), knots)
         return _mechanism(
             "number",
-            **_fields(codec, "note", "side"),
-            parent=parent,
+            note=codec.note,
+            parent=None if codec.side else parent,
+            ties=describe_ties(limited_by(parent[0], codec.side, codec.steps_from == "sibling"))
+            if codec.side
+            else None,
+            repeats="limit" if codec.side else "previous",
             steps_from="parent" if codec.steps_from == "sibling" else codec.steps_from,
             grid=_fields(adapter.grid),
             stated_bounds=[None if bound is None else pa.array([bound]) for bound in (codec.low, codec.high)],

@@ -20,9 +20,11 @@ from nestcodec.codecs import (
     NumericalCodec,
     OptionalCodec,
 )
+from nestcodec.codecs.calendar import CalendarCodec
 from nestcodec.codecs.numerical.heads import Heads
 from nestcodec.codecs.protocol import FIXED, Params
 from nestcodec.codecs.structs import FieldsCodec
+from nestcodec.codecs.vector import VectorCodec
 from nestcodec.errors import NestcodecError
 from nestcodec.nn.decoders import ATTENTION_LAYERS, Wiring
 from nestcodec.nn.pooled import routes
@@ -135,6 +137,17 @@ def _numerical(codec: NumericalCodec, params: Parameters) -> Named:
 
 
 @_weights.register
+def _calendar(codec: CalendarCodec, params: Parameters) -> Named:
+    yield from _numerical(codec, params)
+    yield from params.named(pace=params.inside("pace").head(0), pull=params["pull"])
+    params = params.inside("long_gaps", ":long_gaps")
+    for number in range(1 + bool(codec.steps)):
+        mixture = np.vstack([params.head(_HEAD_BLOCKS * number + block) for block in range(1, _HEAD_BLOCKS)])
+        prefix = "steps." * number
+        yield from params.named(**{f"{prefix}mixture": mixture, f"{prefix}blend": params["blend"][number]})
+
+
+@_weights.register
 def _optional(codec: OptionalCodec, params: Parameters) -> Named:
     if codec.share != 1:
         yield from params.named(present=params.head(0))
@@ -157,6 +170,11 @@ def _list(codec: ListCodec, params: Parameters) -> Named:
     if "narrow/dense/weights" in params:
         yield from params.named(narrow=params.dense("narrow/dense"))
     yield from _weights(codec.item, params.inside("item", "[]", embedded=True))
+
+
+@_weights.register
+def _vector(codec: VectorCodec, params: Parameters) -> Named:
+    return params.named(**{name: params[name] for name in params.names() if not name.startswith(FIXED)})
 
 
 @_weights.register
@@ -189,18 +207,25 @@ def _node_layers(codec: FieldsCodec, params: Parameters, node: int, first: np.nd
     return {f"layer{number}": np.hstack(layer) for number, layer in enumerate(layers)}
 
 
+def _read_columns(weights: np.ndarray, reads: np.ndarray) -> np.ndarray:
+    return weights[:, np.append(np.ones(weights.shape[1] - len(reads), bool), reads)]  # c comes first
+
+
 def _edges(codec: FieldsCodec, wiring: Wiring, params: Parameters) -> Iterator[Weights]:
     params = params.inside("edges")
     for node, (weights, reads) in enumerate(zip(params["edge_weights"], wiring.reads, strict=True)):
-        columns = np.append(np.ones(weights.shape[1] - len(reads), bool), reads)  # c comes first
-        yield _node_layers(codec, params, node, weights[:, columns])
+        yield _node_layers(codec, params, node, _read_columns(weights, reads))
 
 
 def _pooled(codec: FieldsCodec, wiring: Wiring, params: Parameters) -> Iterator[Weights]:
     params, direct = params.inside("pooled"), routes(wiring, codec.direct_parents).real.sum(axis=1)
+    readers = [codec.execution.nodes[name] for name in codec.whole_readers]
     for node, weights in enumerate(params["weights"]):
         padding = np.arange(direct[node] - direct.max(), 0) - codec.pool
-        own = _node_layers(codec, params, node, np.delete(weights, padding, axis=1))
+        first = np.delete(weights, padding, axis=1)
+        if node in readers:
+            first = _read_columns(params["~/whole/weights"][readers.index(node)], wiring.reads[node])
+        own = _node_layers(codec, params, node, first)
         if wiring.parents[:, node].any():
             own["message"] = params["messages"][node, :, : wiring.sizes[node]]
         yield own

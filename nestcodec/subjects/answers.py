@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from nestcodec.common.names import ROWS, dotted
 from nestcodec.errors import NestcodecError
 from nestcodec.files import as_table
 from nestcodec.queries.answers import Answers
-from nestcodec.queries.effects import Effect
+from nestcodec.queries.effects import Question
 from nestcodec.queries.passing import merged_schema
 from nestcodec.queries.records import records_like
 from nestcodec.queries.values import PerRecord, Shift
@@ -112,16 +112,22 @@ class PanelAnswers:
                 )
             places = {path: grouping.lengths - 1}  # new rows get the value of the last
             if len(odd := grouping.odd_rows(column[0])):
-                if target.steps[1:2] != (Span(),):
+                if target.steps[0] != ROWS or len(target.steps) == 1:
                     raise target.error(f"it is constant within a subject, but PerRecord changes at row {odd[0] + 1}.")
                 inner = ".".join(f"`{name}`" for name in target.path[1:])
-                places |= {
-                    f"{ROWS}[{k}].{inner}": np.minimum(k, grouping.lengths - 1) for k in range(grouping.lengths.max())
-                }
+                own = self._own_positions(target, do, grouping.lengths.max())
+                places |= {f"{ROWS}[{k}].{inner}": np.minimum(k, grouping.lengths - 1) for k in own}
             for spelled, place in places.items():
                 each = PerRecord(taken(column, pa.array(grouping.order[grouping.starts + place]))[0])
                 found[spelled] = Shift(each) if isinstance(value, Shift) else each
         return found
+
+    def _own_positions(self, target: Target, do: Mapping[Any, Any], longest: int) -> list[int]:
+        """Give the rows of a subject that an entry of `do` sets, and that no narrower entry does."""
+        entries = (self._find(path, "`do`") for path in do)
+        span, *spans = (cast(Span, one.steps[1]) for one in (target, *entries) if one.path == target.path)
+        narrower = [other for other in spans if other != span and span.covers(other)]
+        return [k for k in range(longest) if span.holds(k) and not any(other.holds(k) for other in narrower)]
 
     def _numbered(self, table: pa.Table, grouping: SubjectIndex) -> pa.Table:
         return self.panel.nest(table.append_column(_NUMBER, pa.array(np.arange(len(table)))), grouping)
@@ -168,12 +174,27 @@ class PanelAnswers:
         column = taken(pa.table([both], [name]), pa.array(np.where(is_back, len(rows) + origin, np.arange(len(rows)))))
         return rows.set_column(rows.schema.get_field_index(name), field, column[0])
 
-    def effect(self, outcome: Any, do: Any, versus: Any, records: Any, seed: int, n: int | None) -> Effect:
-        if records is not None:
+    def as_subjects(self, question: Question, records: Any, partial: bool = False) -> tuple[Question, Any]:
+        """Nest the rows that an effect is about. `partial` ones may lack columns, even all those that change."""
+        if records is None:
+            return question, None
+        panel = self.panel
+        if not partial:
             table, grouping = self._records(records)
-            do, versus = (self._by_subject(arm, grouping) for arm in (do, versus))
-            records = self.panel.nest(table, grouping)
-        return self.nested.effect(outcome, do, versus, records, seed, n)
+        elif any(map(self._changes, (table := records_like(records, self.schema, True).to_table()).column_names)):
+            grouping = panel.grouping(table)
+        else:
+            if panel.subject not in table.column_names:  # each row is a subject
+                table = table.append_column(panel.subject, pa.nulls(len(table), self.schema.field(panel.subject).type))
+            grouping = replace(panel, order_by=()).grouping(table)
+            table = table.append_column(_NUMBER, pa.array(np.arange(len(table))))
+        do, versus = (self._by_subject(arm, grouping) for arm in (question.do, question.versus))
+        nested = panel.nest(table, grouping)
+        nested = nested if any(map(self._changes, table.column_names)) else nested.drop_columns(ROWS)
+        return question._replace(do=do, versus=versus), nested
+
+    def _changes(self, name: str) -> bool:
+        return name in self.schema.names and not self.panel.is_lifted(name)
 
     def log_prob(self, records: Any, by_field: bool) -> pa.RecordBatchReader:
         """Score each subject, whose key is the first column."""

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nestcodec.codecs.plan import Action
 from nestcodec.common.names import dotted, field_error
 from nestcodec.errors import NestcodecError
-from nestcodec.queries.instructions import read_given
+from nestcodec.queries.instructions import meets, read_given
 from nestcodec.related.nesting import taken
 from nestcodec.schemas.bindings.instructions import Instruction
 from nestcodec.schemas.paths import names
@@ -38,7 +37,7 @@ class RowFilter:
         for instruction in self.instructions:
             path = names(instruction.steps)
             values = pc.struct_field(as_records(rows, pa.schema([rows.field(path[0])])), list(path))
-            rows = taken(rows, pa.array(np.flatnonzero(_meets(values, instruction).fill_null(False))))
+            rows = taken(rows, pa.array(np.flatnonzero(meets(values, instruction).fill_null(False))))
         return rows
 
     def refusal(self) -> NestcodecError:
@@ -49,11 +48,3 @@ class RowFilter:
             f"Too few rows meet the condition on {', '.join(map(repr, fields))}. Widen it with a Range or a set, or "
             f"condition one row of each subject, as in 'rows[0].{fields[0]}'."
         )
-
-
-def _meets(values: pa.Array, instruction: Instruction) -> pa.Array:
-    if instruction.action == Action.GIVEN:
-        return pc.is_in(values, instruction.options)
-    (low, high), values = instruction.options, values.cast(instruction.options.type, safe=False)
-    above = pc.greater_equal(values, low) if low.is_valid else values.is_valid()
-    return pc.and_(above, pc.less_equal(values, high)) if high.is_valid else above

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 
 from nestcodec.codecs.plan import Action
-from nestcodec.nn.compiling import jit
+from nestcodec.nn.compiling import Effort, jit
 from nestcodec.nn.types import Array, Tree
 from nestcodec.runtime.batches import record_sizes
 from nestcodec.testing.obedience import given_values_weigh_their_probability
@@ -99,6 +99,6 @@ def sampler_embeds_like_encoder(specimen: Specimen) -> None:
 def counterfactuals_follow_the_new_distribution(specimen: Specimen) -> None:
     """Keeping the noise of samples under one c gives samples under another, and changes nothing if c is kept."""
     params, x, then, everyone = specimen.params, specimen.draw.value, specimen.c, specimen.everyone
-    carry, now = jit(specimen.eager_carry), then + np.float32(0.7)
+    carry, now = jit(specimen.eager_carry, Effort.NONE), then + np.float32(0.7)
     require(not carry(params, x, then, then, ~everyone).report.changed.any(), "an undisturbed value changed")
     _require_follows(specimen, carry(params, x, then, now, everyone).value, now, "its counterfactuals")

@@ -13,7 +13,7 @@ from nestcodec.codecs import Codec
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import count_rows, is_ragged
 from nestcodec.common.arrays import spans
-from nestcodec.nn.compiling import jit
+from nestcodec.nn.compiling import Effort, jit
 from nestcodec.nn.types import Tree
 from nestcodec.runtime.batches import gather, record_sizes
 from nestcodec.testing.outlines import LEAF
@@ -110,7 +110,9 @@ def stacking_changes_nothing(specimen: Specimen) -> None:
     members.append((specimen, specimen.jittered(specimen.params, 0.1)))
     inputs = [(params, member.c, member.draw.value) for member, params in members]
     chex.assert_trees_all_equal_shapes_and_dtypes(*inputs)
-    together = jit(jax.vmap(specimen.eager_score))(*jax.tree.map(lambda *leaves: np.stack(leaves), *inputs))
+    together = jit(jax.vmap(specimen.eager_score), Effort.NONE)(
+        *jax.tree.map(lambda *leaves: np.stack(leaves), *inputs)
+    )
     for (member, _), own, losses, embedding in zip(members, inputs, *together, strict=True):
         agree = jax.tree.map(lambda *pair: np.allclose(*pair, **CLOSE), (losses, embedding), member.score(*own))
         require(all(agree), "a member's losses or embeddings in a stack are not those that it has alone")

@@ -11,7 +11,7 @@ import numpy as np
 from nestcodec.codecs import Codec, Context, Exact
 from nestcodec.codecs.plan import Action, Draw, Factual, Plan
 from nestcodec.codecs.protocol import Params, Socket, total_loss
-from nestcodec.nn.compiling import jit
+from nestcodec.nn.compiling import Effort, jit
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Array, Tree
 from nestcodec.runtime.compiled import is_fixed
@@ -66,7 +66,7 @@ class Specimen:
         self.other_noise = Noise.for_records(seed, rows + np.arange(rows))
         self.everyone = np.ones(rows, bool)
         self.outline = outline(codec)
-        self.sample, self.score = jit(self.eager_sample), jit(self.eager_score)
+        self.sample, self.score = jit(self.eager_sample, Effort.NONE), jit(self.eager_score, Effort.NONE)
 
     def jittered(self, params: Params, size: float) -> Params:
         def jitter(path: tuple[Any, ...], leaf: Array) -> Array:

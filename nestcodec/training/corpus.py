@@ -42,6 +42,12 @@ class Corpus:
     records: int  # in the shards, which hold this process's part of the data
     total: int
     dictionaries: dict[Path, pa.Array]
+    owns_validation: bool  # whether that was held out from the data, rather than given apart
+
+    def uniform_sample(self) -> tuple[pa.Array, pa.Array]:
+        """Give all processes' training records, or a random part of them that fits in memory, and their validation."""
+        shards = [read() for read in self.shards[:_SAMPLED_SHARDS]]
+        return gathered(pa.concat_arrays(shards)), gathered(self.validation)
 
 
 @contextmanager
@@ -92,7 +98,7 @@ def open_corpus(
         extras = [*(read() for read in shards[1:_SAMPLED_SHARDS]), *extras]
         sample = gathered(pa.concat_arrays([sample, *_drained(extras)]) if extras else sample)
         pa.default_memory_pool().release_unused()
-        yield Corpus(sample, shards, checks, own, total, vocabulary.merged(gathered))
+        yield Corpus(sample, shards, checks, own, total, vocabulary.merged(gathered), validation is None)
 
 
 def validation_table(validation: ds.Dataset | None) -> pa.Table | None:

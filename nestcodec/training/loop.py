@@ -3,7 +3,9 @@
 import hashlib
 import math
 import time
+from bisect import bisect
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import islice
 
@@ -13,9 +15,11 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from nestcodec.codecs.protocol import Params
+from nestcodec.codecs_causal.struct import causal_structs
 from nestcodec.common.history import History
 from nestcodec.common.progress import progress_bar
 from nestcodec.errors import NestcodecError, warn
+from nestcodec.nn.compiling import Effort
 from nestcodec.nn.types import Array
 from nestcodec.runtime.batches import Batch
 from nestcodec.schemas.bindings import Binding
@@ -28,20 +32,31 @@ from nestcodec.training.processes import mean, total
 from nestcodec.training.schedule import LEAST_SETTLING, Limits, Schedule, has_levelled_off
 from nestcodec.training.settings import Settings
 from nestcodec.training.steps import Constants, TrainStep
+from nestcodec.training.targeting import compile_ahead, targeted, with_spare_units
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0  # little to lose, and far longer than saving takes
-_VALUES_WORTH_OPTIMISING = 1.2e7  # read over the whole fit; with fewer, faster code does not repay its compilation
+_VALUES_WORTH_OPTIMISING = (1e6, 1.2e7)  # read over the whole fit, from which each `Effort` repays itself
 _DIVERGENCE = 0.25  # nats a value above the best loss, which the noise of the batches does not reach
 _DEPTH_AT_FULL_RATE = 3  # lists within lists: each level's update adds to the last, so deeper ones need smaller steps
 _MOST_SETBACKS = 5  # if a thirty-second of the rate diverges too, the rate is not the cause
+_RECORDS_TO_COMPILE = 16  # enough to have an item in most lists
 _FAR_SHORT = 0.25  # of the steps that a fit would take without limits
 
 
 def train(root: Binding, corpus: Corpus, params: Params, settings: Settings) -> tuple[Params, History]:
-    """Train from `params`, and give the best that validation found."""
-    loop = TrainingLoop(root, corpus, params, settings)
-    trained = loop.run(settings.checkpoint, settings.progress)
+    """Train from `params`, keep the best that validation found, and target the graph's effects."""
+    # Targeting reads the data by itself, which would defeat a gradient estimator that clips or adds noise.
+    targets = settings.trainer.gradient is None and bool(causal_structs(root.codec))
+    params = with_spare_units(root, params) if targets else params
+    with ThreadPoolExecutor(1) as pool:
+        if targets and settings.limits == Limits():
+            pool.submit(compile_ahead, root, params, corpus.validation[:_RECORDS_TO_COMPILE])
+        loop = TrainingLoop(root, corpus, params, settings)
+        trained = loop.run(settings.checkpoint, settings.progress)
     loop.warn_if_cut_short()
+    if targets and loop.history.stopped_by not in asdict(settings.limits):
+        with threadpool_limits(1):
+            trained = targeted(root, trained, corpus, settings.seed)
     if settings.checkpoint is not None:
         settings.checkpoint.path.unlink(missing_ok=True)
     return trained, loop.history
@@ -64,9 +79,9 @@ class TrainingLoop:
         self.initial = self.best = self.layout.weights(params)
         self.fixed_tables = self.layout.fixed_tables(params)
         constants = Constants.of(self.layout, self.fixed_tables, self.records, batch_size, self.seed)
-        compile_quickly = self.schedule.planned * batch_size * self.values_a_record < _VALUES_WORTH_OPTIMISING
+        effort = Effort(bisect(_VALUES_WORTH_OPTIMISING, self.schedule.planned * batch_size * self.values_a_record))
         own_share = corpus.records / self.records
-        self.train_step = TrainStep(root.codec, self.layout, self.trainer, constants, own_share, compile_quickly)
+        self.train_step = TrainStep(root.codec, self.layout, self.trainer, constants, own_share, effort)
         self.peak_rate = self.train_step.peak_rate * _DEPTH_AT_FULL_RATE / max(self.loader.depth, _DEPTH_AT_FULL_RATE)
         self.state = self.train_step.init(self.best)
         self.history, self.step, self.position = History(corpus.total), 0, Position()

@@ -15,6 +15,7 @@ from nestcodec.files.atomic import PathLike
 from nestcodec.model import Model
 from nestcodec.queries.records import records_like
 from nestcodec.runtime.compiled import initial_params
+from nestcodec.schemas.bindings.tuples import OTHER_LENGTH
 from nestcodec.training.corpus import open_corpus, validation_table
 from nestcodec.training.layout import ParameterLayout
 from nestcodec.training.loop import train
@@ -78,7 +79,7 @@ def _records(model: Model, data: Any) -> ds.Dataset:
 def _refuse_unseen(model: Model, records: pa.Array) -> None:
     """The tree has no way to hold these values, so training would learn a placeholder instead."""
     for found in model.binding.unseen(records):
-        if len(found.rows):
+        if len(found.rows) and found.what != OTHER_LENGTH:  # that is cut or padded, as in a fit
             raise field_error(
                 found.path,
                 f"it holds {found.what}, which the model's own data never did. Leave those records out, or use fit.",

@@ -52,6 +52,11 @@ class Schedule:
         stopped_by = "max_epochs" if steps < wanted else "end of schedule"
         return Schedule(steps, steps, 0, settling, between_checks, stopped_by)
 
+    @staticmethod
+    def of_steps(steps: int) -> "Schedule":
+        """Give one that is never reviewed."""
+        return Schedule(steps, steps, 0, steps, steps, "end of schedule")
+
     def rate(self, peak: float, step: int, time_spent: float) -> float:
         """Give the rate at `step`, counted from 1, when the share `time_spent` of `max_seconds` is gone."""
         left = min((self.planned + 1 - step) / self.planned, 1 - time_spent) / _DECAY

@@ -16,7 +16,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from nestcodec.codecs import Codec
-from nestcodec.nn.compiling import in_32_bits, jit, put
+from nestcodec.nn.compiling import Effort, in_32_bits, jit, put
 from nestcodec.nn.roles import rate_multiplier
 from nestcodec.nn.types import Array, Tree
 from nestcodec.runtime.batches import Batch
@@ -100,14 +100,12 @@ def _on_vector(
         updates, state = on_tree.update(gradient, state, weights, data_gradient=data_gradient)
         return flatten(updates), state
 
-    init = jit(lambda weights: on_tree.init(layout.unflatten(weights)), compile_quickly=True)
+    init = jit(lambda weights: on_tree.init(layout.unflatten(weights)), Effort.NONE)
     return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=_TREES_KEPT_COMPILED)
-def _compile(
-    codec: Codec, layout: ParameterLayout, trainer: Trainer, mesh: Mesh, compile_quickly: bool
-) -> CompiledSteps:
+def _compile(codec: Codec, layout: ParameterLayout, trainer: Trainer, mesh: Mesh, effort: Effort) -> CompiledSteps:
     optimizer = flat_eigenbasis_adam(layout) if trainer.optimizer is None else _on_vector(trainer.optimizer, layout)
 
     def apply_gradient(state: TrainState, constants: Constants, gradient: Array, rate: Array) -> TrainState:
@@ -137,7 +135,7 @@ def _compile(
 
         return jax.lax.fori_loop(0, stack.size, step, StepOutput(state, jnp.float32(0), jnp.zeros_like(state.weights)))
 
-    return CompiledSteps(optimizer, jit(run_steps, compile_quickly), jit(apply_gradient))
+    return CompiledSteps(optimizer, jit(run_steps, effort), jit(apply_gradient))
 
 
 class TrainStep:
@@ -150,10 +148,10 @@ class TrainStep:
         trainer: Trainer,
         constants: Constants,
         share: float,
-        compile_quickly: bool,
+        effort: Effort,
     ) -> None:
         mesh = Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
-        self._compiled = _compile(codec, layout, trainer, mesh, compile_quickly)
+        self._compiled = _compile(codec, layout, trainer, mesh, effort)
         self._replicated, self._share = NamedSharding(mesh, PartitionSpec()), np.float32(share)
         self._constants = self.on_devices(constants)
         self.peak_rate = PEAK_RATE if trainer.optimizer is None else 1.0  # a user's optimiser has its own

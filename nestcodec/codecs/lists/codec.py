@@ -12,12 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from nestcodec.codecs.bernoulli import BERNOULLI, Bernoulli
-from nestcodec.codecs.categorical import NEVER
 from nestcodec.codecs.context import Context, Exact, exact_values, is_exact
+from nestcodec.codecs.dependency import NEVER
 from nestcodec.codecs.lists.lanes import ItemDistribution, LaneSampler, ListDistribution
+from nestcodec.codecs.lists.rules import NO_RULES, ListRules, Seen, Stop
 from nestcodec.codecs.plan import Draw, Plan
 from nestcodec.codecs.protocol import FIXED, Codec, Loss, Params, Part, Socket
+from nestcodec.codecs.repeats import USED
 from nestcodec.codecs.values import Layout, Ragged, align, layout, masked, take
+from nestcodec.common.names import Path
 from nestcodec.nn.layers import Conditioner, Dense, Pure
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.recurrence import POSITION_FEATURES, Past, Recurrence, accumulate, greatest, shifted
@@ -40,6 +43,8 @@ class _Embedded(NamedTuple):
     after: Past  # the history up to and including the item
     previous: Tree
     h: Tree
+    seen: tuple[Seen, ...]  # up to and including the item
+    stop: Stop | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +64,8 @@ class ListCodec(Codec):
         padding: a `reach` that siblings share, so that they run stacked.
         stop_width: the size of the network that decides whether there is another.
         widest_condition: a wider c is mapped down to this, or it would grow with the square of the depth of nesting.
+        rules: what it holds at most once, and what ends it.
+        provisional: whether `fit` may find lists of one length to be tuples or vectors instead.
     """
 
     item: Codec
@@ -71,6 +78,8 @@ class ListCodec(Codec):
     note: str = ""
     stop_width: int = 32
     widest_condition: int = 256
+    rules: ListRules = NO_RULES
+    provisional: bool = False
     composite = True
 
     @property
@@ -86,6 +95,10 @@ class ListCodec(Codec):
 
     def parts(self, params: Params, d: ListDistribution) -> Mapping[str, Part]:
         return {"": Part(self.item, params["item"], d.positions.items.item)}
+
+    @property
+    def references(self) -> tuple[Path, ...]:
+        return tuple(path for path in self.item.references if path[0] != USED)
 
     def padded(self, siblings: Sequence["ListCodec"]) -> "ListCodec":
         reach = np.max(list(zip_longest(*(sibling.reach for sibling in siblings), fillvalue=0.0)), axis=1)
@@ -109,7 +122,7 @@ class ListCodec(Codec):
 
     @property
     def signature(self) -> Hashable | None:
-        if self.padding is None or self.item.signature is None:
+        if self.padding is None or self.item.signature is None or any(self.rules):
             return None
         widths = self.width, self.stop_width, self.widest_condition
         return "list", self.item.signature, self.cap, self.least, widths, self.padding.tobytes()
@@ -171,11 +184,27 @@ class ListCodec(Codec):
         forced = jnp.where(past.length >= self.cap, NEVER, jnp.where(past.length < self.least, -NEVER, d.logit))
         return d._replace(logit=forced)
 
-    def item_condition(self, params: Params, c: Array, past: Past) -> Array:
+    def _item_condition(self, params: Params, c: Array, past: Past) -> Array:
         inputs = jnp.concatenate([c, past.vector()], axis=1)
         if self.item.composite:
             return inputs
         return Pure(Conditioner, inputs.shape[1], 2 * self.width)(params["next"], inputs)
+
+    def item_context(
+        self,
+        params: Params,
+        owners: Context,
+        past: Past,
+        previous: Tree,
+        seen: Sequence[Seen],
+        noise: Noise | None = None,
+    ) -> Context:
+        """`owners` has a row for each item, and the rest speak of the items before it."""
+        known = dict(zip(self.references, owners.references, strict=False))
+        for at, rule in enumerate(self.rules.unique):
+            known[(USED, *rule.path)] = rule.used(seen[at], noise and noise.fold(-1 - at))
+        references = tuple(known[path] for path in self.item.references if path in known)
+        return Context(self._item_condition(params, owners.vector, past), references, previous)
 
     def embed(self, params: Params, x: Ragged, previous: Tree) -> tuple[Array, Tree]:
         places = layout(x)
@@ -186,18 +215,21 @@ class ListCodec(Codec):
         states = accumulate(*self.recurrence(params["history"], embeddings, position), greatest(x.lengths))
         after = Past(position + 1, embeddings, states)
         whole = masked(x.lengths > 0, take(after, x.starts + x.lengths - 1))
-        return whole.vector(), x._replace(items=_Embedded(places, after, earlier, h))
+        seen = self.rules.seen_so_far(exact, position)
+        stop = self.rules.stop(exact, seen, after.length)
+        return whole.vector(), x._replace(items=_Embedded(places, after, earlier, h, seen, stop))
 
     def predict(self, params: Params, context: Context, h: Ragged) -> ListDistribution:
         items, context, rows = h.items, self._narrowed(params, context), len(h.lengths)
         owners = context.at(items.places.owner)
-        before = masked(items.after.length > 1, jax.tree.map(shifted, items.after))
-        vector = self.item_condition(params, owners.vector, before)
-        item = self.item.predict(params["item"], Context(vector, owners.references, items.previous), items.h)
+        before, seen = masked(items.after.length > 1, jax.tree.map(shifted, (items.after, items.seen)))
+        inside = self.item_context(params, owners, before, items.previous, seen)
+        item = self.item.predict(params["item"], inside, items.h)
         # One call serves for "is there a first?" and for every "is there another?".
         pasts = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.empty_past(rows), items.after)
         answers = self.another(params, jnp.concatenate([context.vector, owners.vector]), pasts)
         first, later = (Bernoulli(*(part[span] for part in answers)) for span in (np.s_[:rows], np.s_[rows:]))
+        later = later if items.stop is None else items.stop.imposed_on(later)
         return ListDistribution(first, h._replace(items=ItemDistribution(item, later, items.places)))
 
     def loss(self, params: Params, x: Ragged, d: ListDistribution) -> ListLoss:

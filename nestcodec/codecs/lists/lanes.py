@@ -1,6 +1,7 @@
 """Samples B lists in L lanes, one item a step in each. A lane whose list ends takes up the next one that is waiting."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 from nestcodec.codecs.bernoulli import BERNOULLI, Bernoulli
 from nestcodec.codecs.context import Context, exact_values, is_exact
 from nestcodec.codecs.lists.buffer import Buffer, compact
-from nestcodec.codecs.plan import Draw, Factual, Plan, Report, blank_source
+from nestcodec.codecs.lists.rules import ListRules, Seen, Stop
+from nestcodec.codecs.plan import Action, Draw, Factual, Plan, Report, blank_source
 from nestcodec.codecs.protocol import Codec, Params
 from nestcodec.codecs.values import Layout, Ragged, count_rows, list_depth, select, take
 from nestcodec.nn.layers import Pure
@@ -45,11 +47,15 @@ class ListSteps(Protocol):
     def mean_length(self) -> float: ...
     @property
     def recurrence(self) -> Pure: ...
+    @property
+    def rules(self) -> ListRules: ...
     def longest(self, rows: int) -> int: ...
     def blank(self, rows: int, capacity: float) -> Ragged: ...
     def empty_past(self, rows: int) -> Past: ...
     def another(self, params: Params, c: Array, past: Past) -> Bernoulli: ...
-    def item_condition(self, params: Params, c: Array, past: Past) -> Array: ...
+    def item_context(
+        self, params: Params, owners: Context, past: Past, previous: Tree, seen: Sequence[Seen], noise: Noise
+    ) -> Context: ...
 
 
 class Lanes(NamedTuple):
@@ -57,6 +63,7 @@ class Lanes(NamedTuple):
     owner: Array
     past: Past
     previous: Tree
+    seen: tuple[Seen, ...]
     report: Report
 
 
@@ -102,16 +109,23 @@ class LaneSampler:
         """Give the plan's rows for the lists numbered `owner`, in which something has `changed` so far."""
         return self.plan.but(active=active, disturbed=take(self.plan.disturbed, owner)).after(changed)
 
-    def _continue(self, noise: Noise, c: Array, owner: Array, past: Past, changed: Array) -> tuple[Array, Report]:
+    def _continue(
+        self, noise: Noise, c: Array, owner: Array, past: Past, changed: Array, stop: Stop | None = None
+    ) -> tuple[Array, Report]:
         """Draw "is there another?" for the lists numbered `owner`. `noise` and `c` have a row for each of those."""
         lists, plan = self.lists, self._plan(jnp.ones(len(owner), bool), owner, changed)
         if plan.instructions is not None:
-            plan = plan.but(instructions=plan.instructions.at(owner, past.length).exists)
+            exists = plan.instructions.at(owner, past.length).exists
+            if stop is not None:  # a list that is made to go on still ends where a rule ends it
+                is_void = stop.is_final & exists.ask_for(Action.GO_ON)
+                exists = exists._replace(action=jnp.where(is_void, int(Action.FREE), exists.action))
+            plan = plan.but(instructions=exists)
         if plan.factual is not None:
             x, d, known, source = take(plan.factual, owner)
             then = select(past.length == 0, d.first, take(d.positions.items.another, x.starts + past.length - 1))
             plan = plan.but(factual=Factual(past.length < x.lengths, then, known & (past.length <= x.lengths), source))
-        another, report = BERNOULLI.answer(noise.fold(2 * past.length), lists.another(self.params, c, past), plan)
+        now = lists.another(self.params, c, past)
+        another, report = BERNOULLI.answer(noise.fold(2 * past.length), stop.imposed_on(now) if stop else now, plan)
         capped = (past.length >= lists.cap) & (lists.least < lists.cap)
         return another & (past.length < lists.cap), report._replace(capped=capped)
 
@@ -130,14 +144,16 @@ class LaneSampler:
         """Draw one item in every lane, and whether another follows it."""
         lists, params, past = self.lists, self.params, lanes.past
         noise, owners = take(self.noise, lanes.owner), self.context.at(lanes.owner)
-        context = Context(lists.item_condition(params, owners.vector, past), owners.references, lanes.previous)
+        context = lists.item_context(params, owners, past, lanes.previous, lanes.seen, noise)
         draw = lists.item.sample(params["item"], noise.fold(2 * past.length + 1), context, self._item_plan(lanes))
         keep, added = lists.recurrence(params["history"], draw.embedding, past.length)
         past, report = Past(past.length + 1, draw.embedding, keep * past.state + added), lanes.report.merge(draw.report)
-        another, noticed = self._continue(noise, owners.vector, lanes.owner, past, report.changed)
         latest = exact_values(draw.value, lanes.busy)
+        seen = tuple(map(Seen.joined, lanes.seen, lists.rules.seen_in(latest)))
+        stop = lists.rules.stop(latest, seen, past.length)
+        another, noticed = self._continue(noise, owners.vector, lanes.owner, past, report.changed, stop)
         previous = jax.tree.map(lambda new, old: select(new.known, new, old), latest, lanes.previous, is_leaf=is_exact)
-        return Lanes(lanes.busy, lanes.owner, past, previous, report.merge(noticed)), draw, another
+        return Lanes(lanes.busy, lanes.owner, past, previous, seen, report.merge(noticed)), draw, another
 
     def _unwritten(self, items: Tree) -> Written:
         places = jnp.zeros(count_rows(items), jnp.int32)
@@ -152,7 +168,8 @@ class LaneSampler:
         queue, waiting = jnp.nonzero(started, size=rows)[0], jnp.sum(started)
         idle = jnp.zeros(width, bool)
         unknown = exact_values(lists.item.blank(width), idle)
-        fresh = Lanes(idle, jnp.zeros(width, jnp.int32), lists.empty_past(width), unknown, Report.quiet(width))
+        past, seen = lists.empty_past(width), lists.rules.seen_in(unknown)
+        fresh = Lanes(idle, jnp.zeros(width, jnp.int32), past, unknown, seen, Report.quiet(width))
 
         def step(progress: Progress) -> Progress:
             lanes, served, written, ended = progress

@@ -14,6 +14,7 @@ from nestcodec.nn.types import Array
 # On normal scores: from a ten-thousandth of the data's spread, near what 32 bits resolve, to far wider than the data.
 _LOG_SCALE_RANGE = (-9.0, 4.0)
 _OWN_LOG_SCALE_RANGE = (-5.0, 3.0)  # of each logistic, beside the shared scale
+SHAPE_TERMS = slice(1, 3)  # of the roughness: those of the spread and of the shape
 
 
 class Heads(NamedTuple):
@@ -63,11 +64,14 @@ class Heads(NamedTuple):
         )
 
 
-def head_outputs(atoms: int, logistics: int) -> list[Outputs]:
-    """Give the `Heads` as they start: logistics that make about a standard normal, moved by the linear channel."""
+def head_outputs(atoms: np.ndarray, logistics: int) -> list[Outputs]:
+    """Give the `Heads` as they start: logistics that make about a standard normal, moved by the linear channel.
+
+    `atoms` has the standardised value of each, by which that channel raises its logit.
+    """
     centres = np.linspace(-1.3, 1.3, logistics)
     return [
-        Outputs(atoms),
+        Outputs(len(atoms), trend=atoms),
         Outputs(logistics, bias=np.log(softmax(-(centres**2) / 2))),
         Outputs(logistics, bias=centres),
         Outputs(logistics, bias=-1.1),

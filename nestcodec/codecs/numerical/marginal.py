@@ -70,6 +70,11 @@ class Marginal:
         below, above = np.where(np.isfinite([self.low, self.high]), 0.5, 1.0) * (last - first)
         return Scaling(centre, self._warps(), (first - centre - below, last - centre + above), *self._moments(centre))
 
+    @property
+    def standard_atoms(self) -> np.ndarray:
+        centre, _, _, mean, deviation = self.scaling
+        return np.clip((np.asarray(self.atoms, float) - centre - mean) / deviation, -2, 2)
+
     def _warps(self) -> np.ndarray:
         mass = np.diff(ndtr(self.scores))
         first, last = self.knots[0], self.knots[-1]

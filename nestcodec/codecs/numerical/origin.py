@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.context import Context, Exact
-from nestcodec.codecs.dependency import parent_in
+from nestcodec.codecs.context import Exact
 from nestcodec.codecs.numerical.marginal import FAR
 from nestcodec.codecs.protocol import Params
+from nestcodec.codecs.ties import Anchors
 from nestcodec.codecs.values import Number, select
 from nestcodec.nn.types import Array
 
@@ -20,32 +20,30 @@ class Origin(NamedTuple):
     low: Array  # the least offset that it can take
     high: Array
     repeated: Exact  # a value that it may repeat exactly
-    limit: Exact  # the parent that it may not pass
+    anchors: Anchors | None
+    atoms: Array | None = None  # [B, A + 1]: their offsets, where those are not the tables' own
 
     @staticmethod
-    def of(fixed: Params, context: Context) -> "Origin":
+    def of(fixed: Params, rows: int, previous: Exact | None, anchors: Anchors | None) -> "Origin":
         """`fixed` holds a `NumericalCodec`'s tables."""
-        zeros = jnp.zeros(len(context.vector))
-        previous, parent = (exact or Exact.unknown(zeros.shape) for exact in (context.previous, parent_in(context)))
+        zeros = jnp.zeros(rows)
+        previous = previous or Exact.unknown(zeros.shape)
         base = Number(*(zeros + part for part in fixed["centre"][0]))
         low, high = (zeros + bound for bound in fixed["bounds"][0])
-        marginal = zeros.astype(jnp.int32)
+        marginal: Array = zeros.astype(jnp.int32)
         if len(fixed["centre"]) > 1:  # Where a step's start is known, both its bounds and the number's own hold.
-            earlier = previous._replace(known=previous.known & fixed["from_previous"])
-            start = select(fixed["from_parent"], parent, earlier)
+            start = step_start(fixed, previous, anchors and anchors.start)
             step_base = start.number.plus(Number(*fixed["centre"][1]))
+            is_derived = anchors is not None and fixed["ties"]["is_derived"]
             moved, (least, most) = base.minus(step_base), fixed["bounds"][1]
-            low = jnp.where(start.known, jnp.clip(low + moved, least, most), low)
-            high = jnp.where(start.known, jnp.clip(high + moved, least, most), high)
+            low = jnp.where(start.known, jnp.clip(jnp.where(is_derived, least, low + moved), least, most), low)
+            high = jnp.where(start.known, jnp.clip(jnp.where(is_derived, most, high + moved), least, most), high)
             marginal, base = start.known.astype(jnp.int32), select(start.known, step_base, base)
-        limit = parent._replace(known=parent.known & (fixed["side"] != 0))
-        edge = limit.number.minus(base)
-        above, below = limit.known & (fixed["side"] > 0), limit.known & (fixed["side"] < 0)
-        low, high = (
-            jnp.where(above, jnp.maximum(end, edge), jnp.where(below, jnp.minimum(end, edge), end))
-            for end in (low, high)
-        )
-        return Origin(marginal, base, low, high, select(fixed["side"] != 0, parent, previous), limit)
+        if anchors is None:
+            return Origin(marginal, base, low, high, previous, None)
+        for limit, tighter in (anchors.high, jnp.minimum), (anchors.low, jnp.maximum):
+            low, high = (jnp.where(limit.known, tighter(end, limit.number.minus(base)), end) for end in (low, high))
+        return Origin(marginal, base, low, high, select(fixed["repeats_limit"], anchors.first, previous), anchors)
 
     def by_marginal(self, parts: Sequence[Array] | Array) -> Array:
         """Choose each row's part from S arrays of [K, B or 1]."""
@@ -58,5 +56,18 @@ class Origin(NamedTuple):
         return jnp.where(is_repeat[:, None], repeat, self.by_marginal(table[..., None]))
 
     def atom_offsets(self, fixed: Params) -> Array:
+        if self.atoms is not None:
+            return self.atoms.T
         repeated = jnp.where(self.repeated.known, self.repeated.number.minus(self.base), FAR)
         return self.with_repeat(fixed["atoms"], repeated[None])
+
+    def inside_limits(self, x: Number) -> Number:
+        """Undo the rounding errors by which a draw may have passed a limit."""
+        for side, limit in ((-1, self.anchors.high), (1, self.anchors.low)) if self.anchors else ():
+            x = select(limit.known & (side * x.minus(limit.number) < 0), limit.number, x)
+        return x
+
+
+def step_start(fixed: Params, previous: Exact, start: Exact | None) -> Exact:
+    earlier = previous._replace(known=previous.known & fixed["from_previous"])
+    return earlier if start is None else select(fixed["from_parent"], start, earlier)

@@ -54,7 +54,7 @@ class Ancestral:
         factual = plan.factual and plan.factual._replace(value=plan.factual.value.stacks())
         self.plan = plan.but(instructions=plan.instructions and plan.instructions.stacks(), factual=factual)
         self.previous = context.previous and context.previous.stacks()
-        self.outer = dict(zip(execution.outer_references, context.references, strict=False))
+        self.outer = execution.outer(context)
         self.others: dict[str, Tree] = {}
 
     def run(self) -> tuple[list[Piece], Report]:

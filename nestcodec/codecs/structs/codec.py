@@ -12,7 +12,7 @@ class StructCodec(FieldsCodec):
     """Each field is conditioned on c and on all earlier fields (Canale et al. 2022, arXiv 2202.02145).
 
     Args:
-        order: the order in which fields are drawn, if it is not that of `fields`. It has no causal meaning.
+        order: the order in which fields are drawn. By default `fit` chooses it. It has no causal meaning.
     """
 
     order: Sequence[str] | None = None

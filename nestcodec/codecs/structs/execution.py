@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.context import Exact, exact_at, exact_values, is_exact
+from nestcodec.codecs.context import PREVIOUS, Context, Exact, exact_at, exact_values, is_exact
 from nestcodec.codecs.protocol import Codec
 from nestcodec.codecs.structs.groups import Group, Grouping
 from nestcodec.codecs.structs.stacking import Arrangement, arrange, group_fields, with_null_marks
@@ -56,7 +56,9 @@ class Execution:
                     f"Field {name!r} refers to {dotted(path)!r}, which is not among its parents. Add that edge, or "
                     "draw that field first."
                 )
-        self.outer_references = tuple(dict.fromkeys(path for name, path in asked if not self._is_inner(name, path)))
+        outside = dict.fromkeys(path for name, path in asked if not self._is_inner(name, path))
+        self.outer_references = tuple(path for path in outside if path[0] != PREVIOUS)
+        self._earlier = tuple(path for path in outside if path[0] == PREVIOUS)
         self._scalars = {path[0] for _, path in inner if _is_scalar(fields[path[0]])}
         self.others = {path[0] for _, path in inner} - self._scalars
         # A stack looks each member's references up in one table, which holds single numbers and classes.
@@ -68,6 +70,14 @@ class Execution:
 
     def _is_inner(self, name: str, path: Path) -> bool:
         return path[0] != name and path[0] in self._references
+
+    def outer(self, context: Context) -> dict[Path, Tree]:
+        """Give what the fields refer to outside the struct's own value."""
+        unknown = Exact.unknown((len(context.vector),))
+        earlier = {
+            path: exact_at(context.previous, path[1:]) if context.previous else unknown for path in self._earlier
+        }
+        return dict(zip(self.outer_references, context.references, strict=False)) | earlier
 
     def codec(self, group: Group) -> Codec:
         """Give the codec whose code serves the whole group."""

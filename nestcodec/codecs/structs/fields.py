@@ -7,14 +7,14 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nestcodec.codecs.context import Context, exact_values
+from nestcodec.codecs.context import Context, Exact, exact_values
 from nestcodec.codecs.plan import Draw, Plan
 from nestcodec.codecs.protocol import Codec, Params, Part, Socket
 from nestcodec.codecs.structs.ancestral import Ancestral
@@ -24,7 +24,7 @@ from nestcodec.codecs.structs.stacking import Arrangement
 from nestcodec.codecs.values import count_rows
 from nestcodec.common.names import Path
 from nestcodec.errors import NestcodecError
-from nestcodec.nn.decoders import AttentionDecoder, DecoderSizes, EdgeDecoder
+from nestcodec.nn.decoders import AttentionDecoder, DecoderSizes, EdgeDecoder, NodeNetwork
 from nestcodec.nn.layers import Dense, Pure, activation
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.pooled import PooledDecoder
@@ -66,6 +66,7 @@ class FieldsCodec(Codec):
         width, layers: the decoder's size.
         heads: of the "attention" decoder.
         direct_parents, pool: the parents that a "pooled" node reads edge by edge, and the width of the others' sum.
+        whole_readers: the fields of a "pooled" struct that read all their parents edge by edge.
         widest_embedding: the most columns in the struct's own embedding, and that a composite field gets whole.
         saved: the `Arrangement`, once a fit has settled it.
         sinks: fields that depend on the others but are parents of none, such as keys and free text.
@@ -79,6 +80,7 @@ class FieldsCodec(Codec):
     heads: int = 4
     direct_parents: int = 6
     pool: int = 32
+    whole_readers: Sequence[str] = ()
     widest_embedding: int = 512
     saved: Arrangement | None = None
     sinks: Sequence[str] = ()
@@ -132,7 +134,8 @@ class FieldsCodec(Codec):
 
     @property
     def _decoder_sizes(self) -> DecoderSizes:
-        return DecoderSizes(self.width, self.layers, self.heads, self.direct_parents, self.pool)
+        readers = tuple(self.execution.nodes[name] for name in self.whole_readers)
+        return DecoderSizes(self.width, self.layers, self.heads, self.direct_parents, self.pool, readers)
 
     @cached_property
     def signature(self) -> Hashable | None:
@@ -209,25 +212,35 @@ class FieldsCodec(Codec):
             scalars = jax.tree.map(lambda *parts: jnp.concatenate([p.reshape(rows, -1).T for p in parts]), *values)
         return Known(scalars, {name: exact_values(x[name], with_lists=True) for name in sorted(execution.others)}, {})
 
+    def _with_outer(self, known: Known, context: Context) -> Known:
+        return known._replace(outer=self.execution.outer(context))
+
     def _each_previous(self, previous: Fields | None) -> Sequence[Tree]:
         return [None] * len(self.execution.groups) if previous is None else previous.stacks()
 
     def embed(self, params: Params, x: Fields, previous: Fields | None) -> tuple[Array, Tree]:
         execution, stacks, embeddings, hidden = self.execution, x.stacks(), [], []
-        for group, *inputs in zip(
+        known, rows = self._known(x, stacks), count_rows(x)
+        for group, own, value, earlier in zip(
             execution.groups, params["groups"], stacks, self._each_previous(previous), strict=True
         ):
-            embedding, h = group.run(execution.codec(group).embed, *inputs)
+            if (codec := execution.codec(group)).embeds_references:
+                unknown = (Exact.unknown((rows,)),) * len(self.references)
+                near = self._with_outer(known, Context(jnp.zeros((rows, 0)), unknown, previous))
+                beside = Context(group.repeated(jnp.zeros((rows, 0))), execution.references(group, near), earlier)
+                embedding, h = group.run(codec.embed_beside, own, value, beside)
+            else:
+                embedding, h = group.run(codec.embed, own, value, earlier)
             embeddings.append(_side_by_side(embedding))
             hidden.append(h)
         read = [e for group, e in zip(execution.groups, embeddings, strict=True) if execution.is_read(group)]
-        joined = jnp.concatenate([jnp.zeros((count_rows(x), 0)), *read], axis=1)
-        return self._summarise(params, embeddings), _Embedded(joined, tuple(hidden), self._known(x, stacks))
+        joined = jnp.concatenate([jnp.zeros((rows, 0)), *read], axis=1)
+        return self._summarise(params, embeddings), _Embedded(joined, tuple(hidden), known)
 
     def predict(self, params: Params, context: Context, h: _Embedded) -> tuple[Tree, ...]:
         execution, c = self.execution, context.vector
         conditions = self._decoder(c.shape[1])(params["decoder"], c, h.embeddings)  # [F, H, B]
-        known = h.known._replace(outer=dict(zip(self.references, context.references, strict=False)))
+        known = self._with_outer(h.known, context)
 
         def predict_group(group: Group, own: Params, condition: Array, previous: Tree, hidden: Tree) -> Tree:
             if group.stacked:
@@ -243,6 +256,27 @@ class FieldsCodec(Codec):
         parts = jax.lax.split(conditions, [len(group.names) for group in execution.groups])
         previous = self._each_previous(context.previous)
         return tuple(map(predict_group, execution.groups, params["groups"], parts, previous, h.stacks))
+
+    def inputs(
+        self, params: Params, context: Context, h: _Embedded, names: Sequence[str]
+    ) -> tuple[Array, dict[str, Context]]:
+        """Give what the `networks` of these leaves read, and the rest of each one's context."""
+        execution, c = self.execution, context.vector
+        nodes, known = np.array([execution.nodes[name] for name in names]), self._with_outer(h.known, context)
+
+        def rest(name: str) -> Context:
+            number, member = execution.grouping.places[name]
+            references = execution.references(execution.groups[number], known, np.array(member))
+            return Context(c[:, :0], references, context.previous and context.previous[name])
+
+        inputs = self._decoder(c.shape[1])(params["decoder"], c, h.embeddings, nodes, method="inputs")
+        return inputs, {name: rest(name) for name in names}
+
+    def networks(self, params: Params, names: Sequence[str]) -> list[NodeNetwork]:
+        """Give views of these fields' own parts of the decoder, which must not be "attention"."""
+        decoder: Any = DECODERS[self.decoder_name]
+        nodes = np.array([self.execution.nodes[name] for name in names])
+        return decoder.networks(params["decoder"], self.execution.wiring, self._decoder_sizes, nodes)
 
     def loss(self, params: Params, x: Fields, d: tuple[Tree, ...]) -> Fields:
         execution = self.execution

@@ -5,6 +5,7 @@ It works on copies, and changes no result. The tree that is printed and saved ho
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from nestcodec.codecs.optional import OptionalCodec
@@ -54,7 +55,18 @@ def arrange(fields: Mapping[str, Codec], saved: Arrangement | None) -> tuple[dic
 
 
 def with_null_marks(fields: Mapping[str, Codec], marks: Collection[str]) -> dict[str, Codec]:
-    return {name: OptionalCodec(codec, 1.0) if name in marks else codec for name, codec in fields.items()}
+    """Optionals that differ only in their dependencies are padded to the same tables."""
+    members = {name: OptionalCodec(codec, 1.0) if name in marks else codec for name, codec in fields.items()}
+    alike: dict[Hashable, dict[str, OptionalCodec]] = defaultdict(dict)
+    for name, codec in members.items():
+        if isinstance(codec, OptionalCodec):
+            alike[codec.inner.signature or name][name] = codec
+    for optionals in alike.values():
+        if tables := [codec.dependencies for codec in optionals.values() if codec.dependencies.each]:
+            members |= {
+                name: replace(one, dependencies=one.dependencies.padded(tables)) for name, one in optionals.items()
+            }
+    return members
 
 
 def _inside(codec: Codec) -> Codec:

@@ -3,7 +3,7 @@
 Importing a binding registers it for its codec.
 """
 
-from nestcodec.schemas.bindings import category, constant, lists, number, own, special_float, struct, text
+from nestcodec.schemas.bindings import calendar, category, constant, lists, number, own, special_float, struct, text
 from nestcodec.schemas.bindings.base import Binding, binding_class, binds
 from nestcodec.schemas.bindings.leaf import LeafBinding
 from nestcodec.schemas.bindings.optional import bind
@@ -11,7 +11,7 @@ from nestcodec.schemas.bindings.parts import PartsBinding
 from nestcodec.schemas.bindings.struct import StructBinding
 from nestcodec.schemas.bindings.transform import TransformBinding
 
-BUILT_IN = (category, constant, lists, number, own, special_float, struct, text)
+BUILT_IN = (calendar, category, constant, lists, number, own, special_float, struct, text)
 __all__ = [
     "Binding",
     "LeafBinding",

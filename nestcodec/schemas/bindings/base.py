@@ -89,6 +89,7 @@ class Binding(ABC):
 
     kind: ClassVar[str] = "own"  # its tag in a model file
     version: ClassVar[int] = 1
+    completion_turn: ClassVar[int] = 0  # those with a later one `complete` later
 
     # Fitting.
 
@@ -116,6 +117,14 @@ class Binding(ABC):
         codec = self.codec.with_children({**self.codec.children, name: part.codec})
         return replace(self, codec=codec, parts={**self.parts, name: part})
 
+    def settled(self) -> "Binding":
+        """Fix how the structs in it are run, once nothing more will change."""
+        parts = {name: part.settled() for name, part in self.parts.items()}
+        if all(parts[name] is part for name, part in self.parts.items()):
+            return self
+        codecs = {**self.codec.children, **{name: part.codec for name, part in parts.items()}}
+        return replace(self, codec=self.codec.with_children(codecs), parts=parts)
+
     @property
     def leaf(self) -> Any:
         """The `LeafBinding` whose number or class is the field's exact value, if it has one."""
@@ -135,6 +144,11 @@ class Binding(ABC):
         """Whether it tells so little, as a key does, that a graph may leave it out."""
         return False
 
+    @property
+    def is_key(self) -> bool:
+        """Whether its values are made up, one for each row."""
+        return False
+
     # To the device and back.
 
     @abstractmethod
@@ -149,6 +163,15 @@ class Binding(ABC):
     @abstractmethod
     def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
         """Turn a draw into an array. Whatever has a source is copied exactly."""
+
+    @property
+    def completes(self) -> bool:
+        """Whether it has the last word on its values, in `complete`, once whole records are decoded."""
+        return False
+
+    def complete(self, drawn: pa.Array, records: pa.Array, rendering: Rendering) -> pa.Array:
+        """Give `records` with this field mended. They are those that were `drawn`, as earlier fields mended them."""
+        return records
 
     @abstractmethod
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> Tree:
@@ -215,10 +238,12 @@ class Binding(ABC):
         """Whether it is ever earlier than in the previous item of its list, if it is a date or a time."""
         return None
 
-    def walk(self) -> Iterator["Binding"]:
+    def walk(self, as_drawn: bool = False) -> Iterator["Binding"]:
+        """Give it and all inside it, in the schema's order or in that of drawing."""
         yield self
-        for part in self.parts.values():
-            yield from part.walk()
+        structure = self.structure if as_drawn else None
+        for name in self.parts if structure is None else structure.parents:
+            yield from self.parts[name].walk(as_drawn)
 
     # Saving. By default a codec is saved as its class name and its fields, and a binding as its own further fields.
 

@@ -1,7 +1,7 @@
 """The binding of categories: which values are stored, and what takes the place of the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +11,20 @@ from nestcodec.codecs import CategoricalCodec, NumericalCodec, key_codec, text_c
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Code
-from nestcodec.common.arrays import is_string, is_text
+from nestcodec.common.arrays import beside, is_string, is_text, mapped_at, valid_rows
 from nestcodec.common.names import Path
 from nestcodec.errors import suggestion
 from nestcodec.nn.types import Tree
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.bindings.base import Binding, Declaration, Place, binds, fit_as
-from nestcodec.schemas.bindings.constant import NEARLY_ALL, describe_keys, is_unique_key, restore_keys
+from nestcodec.schemas.bindings.constant import NEARLY_ALL, is_unique_key
+from nestcodec.schemas.bindings.form import FormBinding
 from nestcodec.schemas.bindings.instructions import Instruction, Planning
 from nestcodec.schemas.bindings.leaf import LeafBinding, describe_rules, restore_rules
-from nestcodec.schemas.bindings.rendering import Rendering
+from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
-from nestcodec.schemas.keys import KeyFormat
 from nestcodec.schemas.metadata import has_fixed_labels
-from nestcodec.schemas.stand_ins import UNLIMITED, StandIns, Templates, field_seed
+from nestcodec.schemas.stand_ins import UNLIMITED, StandIns, describe_stand_ins, field_seed, restore_stand_ins
 from nestcodec.schemas.statistics import Statistics
 from nestcodec.schemas.statistics.interface import Levels
 
@@ -38,10 +38,14 @@ _IDENTIFIERS = {"key": "keys", "e-mail": "e-mails", "phone": "phone numbers", "a
 @binds(CategoricalCodec)
 @dataclass(frozen=True, eq=False)
 class CategoryBinding(LeafBinding):
-    """Class k is `labels[k - 1]`. The rare class, if it is drawn, shows as one of the `stand_ins`."""
+    """Class k is `labels[k - 1]`. The rare class, if it is drawn, shows as one of the `stand_ins`.
+
+    If it `equals` another field, it takes those values of that field for which it has no class.
+    """
 
     labels: pa.Array
     stand_ins: StandIns | None = None
+    equals: Path | None = field(default=None, kw_only=True)
     kind = "category"
 
     @classmethod
@@ -69,6 +73,8 @@ class CategoryBinding(LeafBinding):
     def fit(cls, codec: CategoricalCodec, statistics: Statistics) -> Binding:
         if pa.types.is_nested(statistics.type):
             raise statistics.misfit(codec)
+        if codec.provisional and (form := statistics.form()) is not None:
+            return FormBinding.of(form, statistics)
         if codec.provisional and is_unique_key(statistics):
             return fit_as(key_codec(), statistics)
         category = cls.of_frequent(codec, statistics)
@@ -90,7 +96,9 @@ class CategoryBinding(LeafBinding):
     def _too_much_is_rare(self, rare: Statistics) -> bool:
         share = 0 if has_fixed_labels(rare.stored_type) else self.codec.rare_share
         if is_text(self.type):
-            return share > _MOST_MADE_UP and rare.distinct >= _MANY_TEXTS
+            is_many = share > _MOST_MADE_UP and rare.distinct >= _MANY_TEXTS
+            # Codes are made from their templates, unless what they spell is a cause.
+            return is_many and (self.path in rare.declared.causes or not rare.are_codes())
         return not len(self.labels) or share > 0.5 or (share > _MOST_MADE_UP and rare.distinct >= _MANY_NUMBERS)
 
     def _with_stand_ins(self, statistics: Statistics, kinds: int) -> "CategoryBinding":
@@ -115,9 +123,6 @@ class CategoryBinding(LeafBinding):
     def levels(self) -> Levels:
         return Levels(lambda array: np.where(self.is_rare(array), np.nan, self.encode(array).number), are_classes=True)
 
-    def with_classes(self, statistics: Statistics) -> tuple[LeafBinding, np.ndarray]:
-        return self, np.append(np.nan, np.arange(1, len(self.labels) + 1))
-
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Code:
         return Code(pc.index_in(array, self.labels).fill_null(RARE - 1).to_numpy() + np.int32(1))
 
@@ -129,6 +134,23 @@ class CategoryBinding(LeafBinding):
         rows[rare] = len(self.labels) + np.arange(len(rare))
         stand_ins = self.made_up(self.stand_ins, -numbers[rare], field_seed(self.path))
         return pa.concat_arrays([self.labels, stand_ins]).take(rows)
+
+    def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
+        rendering.note_copies(self.path, drawn.source)
+        return super().decode(drawn, rendering)
+
+    @property
+    def completes(self) -> bool:
+        return self.equals is not None
+
+    def complete(self, drawn: pa.Array, records: pa.Array, rendering: Rendering) -> pa.Array:
+        theirs, copied = beside(records, self.path, self.equals or ()), rendering.copied[self.path]
+
+        def mended(own: pa.Array) -> pa.Array:
+            takes = valid_rows(own) & valid_rows(theirs) & self.is_rare(theirs) & (True if copied is None else ~copied)
+            return pc.if_else(takes & (self.is_rare(own) | (not self.codec.draws_rare)), theirs, own)
+
+        return mapped_at(records, self.path, mended)
 
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> Tree:
         own = super().instruct(instructions, rows, replace(planning, checks=False) if planning.takes_rare else planning)
@@ -143,6 +165,10 @@ class CategoryBinding(LeafBinding):
             remedy = remedy if known else "If its values are no secret, fit with public= (--public)."
             raise self.error(f"{value!r} is not a category that {MIN_RECORDS} training records hold. {remedy}")
 
+    @property
+    def usual_values(self) -> pa.Array:
+        return self.labels
+
     def released_labels(self) -> dict[Path, pa.Array]:
         if isinstance(self.stand_ins, pa.Array):
             return {self.path: pa.concat_arrays([self.labels, self.stand_ins])}
@@ -150,30 +176,28 @@ class CategoryBinding(LeafBinding):
 
     def settings(self) -> Json:
         codec, source = self.codec, self.stand_ins
-        if isinstance(source, KeyFormat):
-            made_up = {"keys": describe_keys(source)}
-        else:
-            made_up = {"templates": source.texts} if isinstance(source, Templates) else {"values": source}
         return {
             "note": codec.note,
             "labels": self.labels,
             **describe_classes(codec),
             "draws_rare": codec.draws_rare,
-            "stand_ins": None if source is None else {"count": codec.stand_ins, **made_up},
+            "is_looked_up": codec.is_looked_up,
+            "equals": self.equals,
+            "stand_ins": None if source is None else {"count": codec.stand_ins, **describe_stand_ins(source)},
             "ordered": bool(codec.ordered),
+            "unique": codec.unique,
             **describe_rules(codec),
         }
 
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
         made_up = node["stand_ins"] or {"count": 0, "values": None}
-        if "keys" in made_up:
-            source: StandIns = restore_keys(made_up["keys"])
-        else:
-            source = Templates(made_up["templates"]) if "templates" in made_up else made_up["values"]
         settings = {name: node[name] for name in ("ordered", "draws_rare", "note")} | restore_rules(node)
+        settings["unique"] = None if node.get("unique") is None else tuple(node["unique"])
+        settings["is_looked_up"] = node.get("is_looked_up", False)
         codec = replace(restore_classes(node), stand_ins=made_up["count"], **settings)
-        return cls(place.path, place.type, codec, node["labels"], source)
+        equals = node.get("equals") and tuple(node["equals"])
+        return cls(place.path, place.type, codec, node["labels"], restore_stand_ins(made_up), equals=equals)
 
 
 def describe_classes(codec: CategoricalCodec) -> Json:

@@ -13,7 +13,7 @@ from nestcodec.codecs.bernoulli import BERNOULLI, Bernoulli
 from nestcodec.codecs.protocol import Part
 from nestcodec.codecs.values import map_rows
 from nestcodec.common.names import Path, dotted, field_error
-from nestcodec.nn.compiling import jit
+from nestcodec.nn.compiling import Effort, jit
 from nestcodec.nn.noise import Noise
 from nestcodec.nn.types import Tree
 from nestcodec.schemas.types import simplify
@@ -79,7 +79,7 @@ class Conditional:
 
     def _call(self, method: str, first: Tree) -> Tree:
         codec, params, distribution = self.observed.part
-        return jax.device_get(jit(getattr(codec, method), compile_quickly=True)(params, first, distribution))
+        return jax.device_get(jit(getattr(codec, method), Effort.SOME)(params, first, distribution))
 
     def _encoded(self, values: Any) -> Tree:
         if values is None:

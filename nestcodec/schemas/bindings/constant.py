@@ -17,7 +17,7 @@ from nestcodec.schemas.bindings.instructions import Instruction, Planning
 from nestcodec.schemas.bindings.leaf import LeafBinding
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
-from nestcodec.schemas.keys import KeyFormat
+from nestcodec.schemas.key_formats import Keys, describe_keys, restore_keys
 from nestcodec.schemas.statistics import Statistics
 from nestcodec.schemas.types import field_paths, innermost
 
@@ -29,7 +29,7 @@ NEARLY_ALL = 0.9  # the share of distinct values from which a field is unique bu
 class ConstantBinding(LeafBinding):
     """A key, which gets fresh values; an empty struct; or a field that too few hold for it to be anything but null."""
 
-    keys: KeyFormat | None = None
+    keys: Keys | None = None
     kind = "constant"
 
     @classmethod
@@ -47,6 +47,10 @@ class ConstantBinding(LeafBinding):
     @property
     def needs_no_place(self) -> bool:
         return True
+
+    @property
+    def is_key(self) -> bool:
+        return self.keys is not None
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
         return np.zeros(len(array), np.float32)
@@ -96,13 +100,3 @@ def is_unique_key(statistics: Statistics) -> bool:
     if statistics.identifier == "key" or (statistics.identifier and not is_text(statistics.type)):
         return statistics.distinct >= NEARLY_ALL * statistics.count
     return not statistics.identifier and statistics.looks_like_key()
-
-
-def describe_keys(keys: KeyFormat) -> Json:
-    space = {"first": keys.first, "cycle": keys.cycle, "stride": keys.stride}
-    return {"scattered": keys.scattered, **space, "alphabets": keys.alphabets, "fixed_length": keys.fixed_length}
-
-
-def restore_keys(node: Json) -> KeyFormat:
-    space = node["first"], node["cycle"], node["stride"]
-    return KeyFormat(node["scattered"], *space, tuple(node["alphabets"]), node["fixed_length"])

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pyarrow as pa
 
 from nestcodec.codecs.plan import Action, LeafInstructions
-from nestcodec.common.arrays import valid_rows
+from nestcodec.common.arrays import list_parts, offsets_of, valid_rows
 from nestcodec.common.names import Path, is_inside
 from nestcodec.nn.types import Tree
-from nestcodec.schemas.paths import Steps
+from nestcodec.schemas.paths import Span, Steps
 
 FROM_OPTIONS = 2**30  # sources from here up are options of instructions; those below are factual rows
 NOWHERE = -1
@@ -29,6 +29,9 @@ class Instruction(NamedTuple):
         choices: how many options a row takes. KEEP with none keeps only whether a container is there.
         per_record: whether the options have one for each record, rather than serving all.
         rows: once it is put to a batch, where each row's options start, or NOWHERE if it does not apply.
+        counts_overlap: for GO_ON, whether an improbable yes is reported as poor overlap.
+        policy: the `Policy` from which the sampler will work out the options of a SET.
+        by_position: whether the options are inside a list for each list on the way, with one for each item.
     """
 
     steps: Steps
@@ -37,11 +40,37 @@ class Instruction(NamedTuple):
     choices: int = 1
     per_record: bool = False
     rows: np.ndarray = _NO_ROWS
+    counts_overlap: bool = False
+    policy: Any = None
+    by_position: bool = False
+
+    @staticmethod
+    def going_on(steps: Steps, items: int, counts_overlap: bool = False) -> "Instruction":
+        """Make each list at `steps` go on for at least `items` items, or to its cap.
+
+        Its first `items` answers to "is there another?" are set to yes, in counterfactuals too, and the later ones are
+        its own. The items are drawn as ever, and a null list stays null. Put it before the instructions of `do`, so
+        that a list which those set whole keeps its length.
+        """
+        return Instruction((*steps, Span(0, items)), Action.GO_ON, choices=0, counts_overlap=counts_overlap)
 
     def for_records(self, numbers: np.ndarray) -> "Instruction":
         if self.per_record:
             return self._replace(options=self.options.take(numbers), rows=np.arange(len(numbers)))
         return self._replace(rows=np.zeros(len(numbers), int))
+
+    def by_positions(self, options: pa.Array) -> "Instruction":
+        """Put it to a batch with a value for each row, or for each of its items. It does not apply at a null."""
+        return self._replace(options=options, rows=np.arange(len(options)), by_position=True).where(valid_rows(options))
+
+    def at(self, position: np.ndarray | int) -> "Instruction":
+        """Enter a list, at a position for each row. A list's last option serves all its later positions."""
+        if not self.by_position:
+            return self
+        lengths, items = list_parts(self.options)
+        counts, starts = np.append(lengths, 0)[self.rows], offsets_of(lengths)[self.rows]
+        rows = np.where(counts > 0, starts + np.minimum(position, counts - 1), NOWHERE)
+        return self._replace(options=items, rows=rows).where(np.append(valid_rows(items), False)[rows])
 
     def where(self, condition: np.ndarray) -> "Instruction":
         return self._replace(rows=np.where(condition, self.rows, NOWHERE))

@@ -8,17 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.codecs.dependency import FunctionalDependency
 from nestcodec.codecs.plan import SHIFTED, Action
 from nestcodec.nn.types import Tree
 from nestcodec.schemas.bindings.base import Binding
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
+from nestcodec.schemas.bindings.dependencies import describe_dependencies, restore_dependencies
 from nestcodec.schemas.bindings.instructions import VALUELESS, Instruction, Planning, merged
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.grid import Grid
 from nestcodec.schemas.stand_ins import StandIns, stand_in_values
-from nestcodec.schemas.statistics import Statistics
 from nestcodec.schemas.statistics.interface import Levels
 
 
@@ -45,6 +44,11 @@ class LeafBinding(Binding):
         except OverflowError as error:
             raise self.error(f"{error}. Sample fewer records, or give the field a wider type.") from None
 
+    @property
+    def usual_values(self) -> pa.Array | None:
+        """The few values that nearly all records hold, if there are such."""
+        return None
+
     def check(self, values: pa.Array, action: Action) -> None:
         """Refuse or warn of values that a user sets or gives."""
         self.check_value(values)
@@ -54,7 +58,7 @@ class LeafBinding(Binding):
 
     def amounts(self, instruction: Instruction) -> Tree:
         """Encode a shift, or the two ends of a range."""
-        raise self.error("only numbers, dates and times take a Shift or a Range. Give a value, or a set of values.")
+        raise self.error("a Shift or a Range needs a number, date or time. Give a value, or a set of values.")
 
     def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
         if drawn.source is not None and (shifted := drawn.source == SHIFTED).any():
@@ -88,23 +92,10 @@ class LeafBinding(Binding):
         """The grid of its levels, if they are numbers. Two fields on one grid can be compared."""
         return None
 
-    def with_classes(self, statistics: Statistics) -> tuple["LeafBinding", np.ndarray] | None:
-        """Give a binding whose codec has a class for each frequent value, and the level of each class."""
-        return None
-
-
-def describe_dependency(dependency: FunctionalDependency | None) -> Json:
-    if dependency is None:
-        return None
-    return {"breaks": dependency.breaks, "parent_groups": dependency.parent_groups, "own_groups": dependency.own_groups}
-
 
 def restore_rules(node: Json) -> dict[str, Any]:
-    """Give the settings by which a codec is tied to a parent."""
-    table, parent = node["dependency"], node["parent"]
-    dependency = table and FunctionalDependency(table["breaks"], table["parent_groups"], table["own_groups"])
-    return {"rules": node["takes_rules"], "parent": parent and tuple(parent), "dependency": dependency}
+    return {"rules": node["takes_rules"], "dependencies": restore_dependencies(node)}
 
 
 def describe_rules(codec: Any) -> Json:
-    return {"takes_rules": codec.rules, "parent": codec.parent, "dependency": describe_dependency(codec.dependency)}
+    return {"takes_rules": codec.rules, "dependencies": describe_dependencies(codec.dependencies)}

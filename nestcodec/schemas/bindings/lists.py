@@ -9,20 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from nestcodec.codecs import ListCodec
+from nestcodec.codecs.lists.rules import NO_RULES
 from nestcodec.codecs.plan import Action, ItemInstructions, ListInstructions
 from nestcodec.codecs.protocol import total_loss
 from nestcodec.codecs.values import Ragged, map_rows
-from nestcodec.common.arrays import is_list, list_parts, make_lists, positions, spans
+from nestcodec.common.arrays import is_list, is_quantity, is_string, list_parts, make_lists, positions, spans, stored
 from nestcodec.common.names import Path, too_long
 from nestcodec.nn.types import Array, Tree
 from nestcodec.schemas.bindings.base import Binding, Place, Unseen, binds
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
 from nestcodec.schemas.bindings.instructions import NOWHERE, WEIGHTED, Instruction, Planning, fix_answers, free_answers
+from nestcodec.schemas.bindings.list_rules import describe_list_rules, kept_apart, restore_list_rules
 from nestcodec.schemas.bindings.optional import bind
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
+from nestcodec.schemas.bindings.tuples import TupleBinding
+from nestcodec.schemas.bindings.vector import VectorBinding
 from nestcodec.schemas.paths import Span
 from nestcodec.schemas.statistics import Statistics
+from nestcodec.schemas.statistics.shapes import SEQUENCE
+from nestcodec.schemas.types import item_field
 
 _PLAIN_SETTINGS = ("note", "survival", "occupancy", "width", "stop_width", "widest_condition")
 
@@ -45,9 +51,14 @@ class ListBinding(Binding):
         return True
 
     @classmethod
-    def fit(cls, codec: ListCodec, statistics: Statistics) -> "ListBinding":
+    def fit(cls, codec: ListCodec, statistics: Statistics) -> Binding:
         if not is_list(statistics.type):
             raise statistics.misfit(codec)
+        shape = statistics.shape() if codec.provisional and _are_bare(statistics) else SEQUENCE
+        if shape.kind == "tuple":
+            return TupleBinding.of_items(codec.item, shape.length, statistics)
+        if shape.kind == "vector":
+            return VectorBinding.of_shape(shape, statistics)
         codec = with_lengths(codec, statistics, getattr(statistics.stored_type, "list_size", None))
         return cls.around(codec, bind(codec.item, statistics.items()))
 
@@ -65,7 +76,11 @@ class ListBinding(Binding):
         lists, rows = drawn.value, spans(drawn.value.starts, drawn.value.lengths)
         items, sources = map_rows(lambda array: array[rows], (lists.items, drawn.source and drawn.source.items))
         inside = Drawn(items, sources, None if drawn.factual is None else drawn.factual.flatten())
-        return make_lists(lists.lengths, self.item.decode(inside, rendering), drawn.mask)
+        array = self.item.decode(inside, rendering)
+        for rule in self.codec.rules.unique:
+            owner = np.repeat(np.arange(len(lists.lengths)), lists.lengths)
+            array = kept_apart(self.item, rule.path, array, inside, owner, rendering)
+        return make_lists(lists.lengths, array, drawn.mask)
 
     def _count_positions(self, instructions: Sequence[Instruction], rows: int) -> np.ndarray:
         """Count each list's positions that have instructions of their own, and one for all later positions."""
@@ -80,7 +95,9 @@ class ListBinding(Binding):
                 span = cast(Span, instruction.steps[0])
                 if span.start >= cap:
                     raise self.error(f"its lists hold at most {cap:,} items, so there is no position {span.start}.")
-                counts = np.maximum(counts, (span.stop or span.start) + 1)
+                counts = np.maximum(counts, (span.start if span.end > cap else span.end) + 1).astype(np.int64)
+                if instruction.by_position:
+                    counts = np.maximum(counts, np.append(list_parts(instruction.options)[0], 0)[instruction.rows])
         return counts
 
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> ListInstructions:
@@ -97,13 +114,16 @@ class ListBinding(Binding):
                 inside.append(instruction._replace(options=items, rows=np.where(within, item_rows, NOWHERE)))
             elif instruction.steps:
                 span = cast(Span, instruction.steps[0])
-                reached = instruction.applies & (position < (span.stop or np.inf))
-                if instruction.action in WEIGHTED:
+                reached = instruction.applies & (position < span.end)
+                if instruction.action == Action.GO_ON and len(instruction.steps) == 1:
+                    fix_answers(exists, reached, Action.SET if instruction.counts_overlap else Action.GO_ON)
+                    continue
+                if instruction.action in WEIGHTED and span.stop is not None:  # one on every item asks for none
                     fix_answers(exists, reached, Action.GIVEN)
                 if instruction.action == Action.KEEP and instruction.choices == 0 and len(instruction.steps) == 1:
                     fix_answers(exists, reached, Action.KEEP)
                 inside.append(
-                    instruction.where(reached & (position >= span.start))._replace(steps=instruction.steps[1:])
+                    instruction.where(span.holds(position)).at(position)._replace(steps=instruction.steps[1:])
                 )
             elif instruction.choices:
                 fix_answers(exists, instruction.applies, instruction.action)
@@ -141,16 +161,25 @@ class ListBinding(Binding):
 
     def settings(self) -> Json:
         settings = {name: getattr(self.codec, name) for name in _PLAIN_SETTINGS}
+        settings["rules"] = describe_list_rules(self.codec.rules)
         return settings | {"lengths": [self.codec.least, self.codec.cap], "item": self.item.describe()}
 
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
         item, (least, cap) = place.restore(node["item"], place.type.value_type), node["lengths"]
-        return cls.around(ListCodec(item.codec, cap, least, **{name: node[name] for name in _PLAIN_SETTINGS}), item)
+        settings = {name: node[name] for name in _PLAIN_SETTINGS}
+        rules = restore_list_rules(node.get("rules"))
+        return cls.around(ListCodec(item.codec, cap, least, rules=rules, **settings), item)
+
+
+def _are_bare(statistics: Statistics) -> bool:
+    """Say whether the lists hold single values, of a type that says nothing more than its plain one."""
+    kind = stored(item_field(statistics.stored_type).type)
+    return is_quantity(kind) or is_string(kind) or pa.types.is_boolean(kind)
 
 
 def with_lengths(codec: ListCodec, statistics: Statistics, fixed_size: int | None) -> ListCodec:
-    survival, codec = statistics.survival(codec.cap), replace(codec, occupancy=statistics.presence)
+    survival, codec = statistics.survival(codec.cap), replace(codec, occupancy=statistics.presence, rules=NO_RULES)
     if fixed_size is None:
         return replace(codec, survival=survival, note=f"mean length {survival.sum():.3g}")
     survival = (np.arange(fixed_size + 1) < fixed_size).astype(np.float64)

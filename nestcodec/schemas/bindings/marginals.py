@@ -7,18 +7,32 @@ import pyarrow as pa
 
 from nestcodec.codecs import NumericalCodec
 from nestcodec.codecs.numerical import Marginal, Scaling
+from nestcodec.privacy.identifiers import name_words
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.statistics import Statistics
+from nestcodec.schemas.statistics.bounds import Landmarks
+
+_PERCENT_WORDS = {"percent", "percentage", "percentile", "pct", "perc", "pc", "rate", "share", "score"}
+_NEAR = 3.7  # deviations from the median, within which values come near zero
+_SKEWED = 1.3  # the ratio of the lengths of two tails
 
 
-def landmarks(grid: Grid, kind: pa.DataType) -> list[float]:
-    """Give zero, then the other natural bounds: those of shares and percentages, and the type's own."""
-    marks = grid.measure(
-        np.array([0, *([] if pa.types.is_temporal(kind) else [1, -1, 100]), *limits(kind)], np.float64)
-    )
-    # Where a mark is off the grid, the bound is the grid's last point on the way to it from the data.
-    return np.where(marks > marks[0], np.floor(marks), np.ceil(marks)).tolist() if grid.whole else marks.tolist()
+def landmarks(grid: Grid, statistics: Statistics) -> Landmarks:
+    """Give zero, the ends of shares and percentages, and the type's own."""
+    kind, name = statistics.type, statistics.path[-1]
+    [zero] = grid.measure(np.zeros(1))
+
+    def marks(*values: float) -> list[float]:
+        # Where a mark is off the grid, the bound is the grid's last point on the way to it from the data.
+        numbers = grid.measure(np.array(values, np.float64))
+        return (np.where(numbers > zero, np.floor(numbers), np.ceil(numbers)) if grid.whole else numbers).tolist()
+
+    if pa.types.is_temporal(kind):
+        return Landmarks(marks(0)[0], marks(*limits(kind)))
+    is_positive = statistics.is_dirt(lambda array: raw(array) < 0)
+    is_percent = "%" in name or not _PERCENT_WORDS.isdisjoint(name_words(name))
+    return Landmarks(marks(0)[0], marks(*limits(kind), *[1] * is_positive, *[100] * is_percent), marks(1, -1, 100))
 
 
 def with_bounds(marginal: Marginal, codec: NumericalCodec, grid: Grid, statistics: Statistics) -> Marginal:
@@ -36,16 +50,31 @@ def with_bounds(marginal: Marginal, codec: NumericalCodec, grid: Grid, statistic
     return replace(marginal, low=low, high=high)
 
 
-def note_of(marginal: Marginal, grid: Grid, kind: pa.DataType) -> str:
+def _comes_near(marginal: Marginal, zero: float) -> bool:
+    """Say whether values come near zero, or are skewed away from it."""
+    side = 1 if zero == marginal.low else -1
+    inner, middle, near_tail, far_tail = np.interp(side * np.array([-1, 0, -2, 2]), marginal.scores, marginal.knots)
+    distance, is_skewed = abs(middle - zero), abs(far_tail - middle) > _SKEWED * abs(middle - near_tail)
+    return zero in marginal.atoms or distance <= _NEAR * abs(middle - inner) * (3 if is_skewed else 1)
+
+
+def note_of(marginal: Marginal, grid: Grid, kind: pa.DataType, exceptions: float = 0.0, is_stated: bool = False) -> str:
+    """A number far from zero keeps its sign, but the data shows no bound there, so none is printed."""
     if marginal.closed:
         return f"{len(marginal.atoms)} value{'s' * (len(marginal.atoms) != 1)}"
-    unit = f"{grid.unit / 10**grid.decimals:g}"
-    if pa.types.is_temporal(kind):
-        unit += f" {getattr(kind, 'unit', 'day' if pa.types.is_date32(kind) else 'ms')}"
-    parts = [f"steps of {unit}" if grid.whole else "continuous"]
+
+    def steps(stride: int) -> str:
+        unit = getattr(kind, "unit", "day" if pa.types.is_date32(kind) else "ms")
+        return f"steps of {stride * grid.unit / 10**grid.decimals:g}{f' {unit}' * pa.types.is_temporal(kind)}"
+
+    parts = [steps(1) if grid.whole else "continuous"]
+    if exceptions:
+        parts = [f"{steps(grid.stride)} but for {100 * exceptions:.2g}% in {parts[0]}"]
+    zero, *wholes = grid.measure(np.array([0.0, 1, 100]))
+    shows_zero = is_stated or marginal.high in wholes
     for word, bound in (("from", marginal.low), ("up to", marginal.high)):
-        if np.isfinite(bound) and not (
-            pa.types.is_temporal(kind) and not marginal.span[0] - 1 <= bound <= marginal.span[1] + 1
+        if np.isfinite(bound) and (
+            shows_zero or bound != (np.ceil(zero) if grid.whole else zero) or _comes_near(marginal, bound)
         ):
             parts.append(f"{word} {grid.to_arrow(np.array([bound]), kind).cast(pa.string())[0]}")
     return ", ".join(parts)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from nestcodec.codecs import CategoricalCodec, EitherCodec, NumericalCodec, key_codec
 from nestcodec.codecs.numerical import ATOMS, FAR, Marginal
+from nestcodec.codecs.numerical.heaping import Heaping
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Number
 from nestcodec.common.arrays import is_quantity, valid_rows
@@ -20,19 +21,21 @@ from nestcodec.privacy.vocabulary import KEY_ENDINGS
 from nestcodec.schemas.bindings.base import Binding, Declaration, Place, Unseen, binds, fit_as
 from nestcodec.schemas.bindings.category import MOST_CATEGORIES
 from nestcodec.schemas.bindings.constant import is_unique_key
+from nestcodec.schemas.bindings.form import FormBinding
 from nestcodec.schemas.bindings.instructions import Instruction
 from nestcodec.schemas.bindings.leaf import LeafBinding, describe_rules, restore_rules
 from nestcodec.schemas.bindings.marginals import describe_marginal, landmarks, note_of, restore_marginal, with_bounds
 from nestcodec.schemas.bindings.rendering import Rendering
 from nestcodec.schemas.bindings.saving import Json
+from nestcodec.schemas.bindings.ties import describe_ties, restore_ties
 from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.statistics import Statistics
 from nestcodec.schemas.statistics.interface import Levels
-from nestcodec.schemas.statistics.marginals import MOST_ATOMS
+from nestcodec.schemas.statistics.marginals import MOST_ATOMS, credible_range
 
 LEAST_REPEAT_SHARE = 0.02  # below which an exact repeat gets no probability of its own
 _STRAYS = 0.05  # the share of shifted values that may leave the training range without a warning
-_PLAIN_SETTINGS = ("note", "steps_from", "side", "repeat_share", "logistics", "blend_rate")
+_PLAIN_SETTINGS = ("note", "steps_from", "repeats", "repeat_share", "logistics", "blend_rate")
 
 
 @binds(NumericalCodec)
@@ -42,7 +45,7 @@ class NumberBinding(LeafBinding):
 
     grid: Grid
     atoms: pa.Array
-    falls: bool = False  # whether it is ever less than in the previous item of its list
+    falls: bool = False  # whether it may be less than in the previous item of its list, other than by exception
     kind = "number"
 
     @property
@@ -57,7 +60,9 @@ class NumberBinding(LeafBinding):
     def fit(cls, codec: NumericalCodec, statistics: Statistics) -> Binding:
         if not is_quantity(statistics.type):
             raise statistics.misfit(codec)
-        if codec.provisional and is_unique_key(statistics):
+        if codec.provisional and (form := statistics.form()) is not None:
+            return FormBinding.of(form, statistics)
+        if codec.provisional and pa.types.is_integer(statistics.type) and is_unique_key(statistics):
             return fit_as(key_codec(), statistics)
         if _are_labels(codec, statistics):
             return fit_as(CategoricalCodec(), statistics)
@@ -75,8 +80,13 @@ class NumberBinding(LeafBinding):
         steps = statistics.steps(number.grid)
         number = replace(number, falls=steps.falls)
         if codec.rules and steps.sorted is not None:
-            note = f"{number.codec.note}, {'falls' if steps.falls else 'rises'} along the list"
-            return number.with_settings(steps=steps.sorted, steps_from="previous", note=note)
+            # A list that must move on does so even past the bound ahead of it, so the tree does not state that.
+            must_move = steps.sorted.high < 0 if steps.falls else steps.sorted.low > 0
+            note = number.grid_note if must_move else number.codec.note
+            note += f", {'falls' if steps.falls else 'rises'} along the list"
+            note += f" but for {100 * steps.exceptions:.2g}%" * (steps.exceptions > 0)
+            heaping = number.codec.heaping and _heaping(number.grid, steps.off_stride)
+            return number.with_settings(steps=steps.sorted, steps_from="previous", heaping=heaping, note=note)
         if codec.rules and steps.repeat_share > LEAST_REPEAT_SHARE:
             # Some values would repeat by chance, so the repeats' own share starts at half.
             return number.with_settings(repeat_share=round(steps.repeat_share / 2, 3))
@@ -86,15 +96,25 @@ class NumberBinding(LeafBinding):
     def _on_grid(cls, codec: NumericalCodec, statistics: Statistics, grid: Grid, every_atom: bool) -> "NumberBinding":
         # Released numbers that seldom repeat are still a smooth distribution.
         least = 1 if statistics.is_public and _repeats(statistics, MOST_ATOMS) else MIN_RECORDS
-        marginal, atoms = statistics.distribution(grid, landmarks(grid, statistics.type), every_atom, least)
+        marginal, atoms, exceptions = statistics.distribution(grid, landmarks(grid, statistics), every_atom, least)
         marginal = with_bounds(marginal, codec, grid, statistics)
-        unit, note = 1.0 if grid.whole else grid.unit, note_of(marginal, grid, statistics.type)
-        fitted = NumericalCodec(codec.low, codec.high, grid.whole, codec.rules, marginal, unit, note=note)
+        note = note_of(marginal, grid, statistics.type, exceptions, (codec.low, codec.high) != (None, None))
+        in_atoms = np.sum(marginal.shares * (marginal.atoms % grid.stride != 0))
+        heaping = _heaping(grid, (exceptions - in_atoms) / max(1 - np.sum(marginal.shares), 1e-9))
+        unit = 1.0 if grid.whole else grid.unit
+        fitted = NumericalCodec(
+            codec.low, codec.high, grid.whole, codec.rules, marginal, unit, heaping=heaping, note=note
+        )
         return cls(statistics.path, statistics.type, fitted, grid, atoms)
 
     @property
+    def grid_note(self) -> str:
+        """What the tree says of it, but for its bounds and rules."""
+        return note_of(replace(self.marginal, low=-np.inf, high=np.inf, closed=False), self.grid, self.type)
+
+    @property
     def turn(self) -> int:
-        return 0 if self.codec.steps is not None else 1
+        return 0 if self.codec.steps_from == "previous" else 1
 
     @property
     def levels(self) -> Levels:
@@ -104,9 +124,13 @@ class NumberBinding(LeafBinding):
     def line(self) -> Grid:
         return self.grid
 
-    def with_classes(self, statistics: Statistics) -> tuple[LeafBinding, np.ndarray] | None:
-        number = replace(self._on_grid(self.codec, statistics.present(), self.grid, every_atom=True), falls=self.falls)
-        return (number, np.asarray(number.marginal.atoms)) if np.sum(number.marginal.shares) > 0.95 else None
+    def with_every_atom(self, statistics: Statistics) -> "NumberBinding":
+        """Give each frequent value a probability of its own, so that a dependency can name it."""
+        return replace(self._on_grid(self.codec, statistics.present(), self.grid, every_atom=True), falls=self.falls)
+
+    @property
+    def usual_values(self) -> pa.Array | None:
+        return self.atoms if np.sum(self.marginal.shares) > 0.95 else None
 
     @property
     def runs_backwards(self) -> bool | None:
@@ -117,6 +141,9 @@ class NumberBinding(LeafBinding):
         numbers = self.grid.numbers(array)
         numbers = np.where(valid_rows(array) & np.isfinite(raw(array)), numbers, np.round(first))
         if rng is not None:  # so that no weight learns where a lone outlier lies
+            (least, most), pulled = credible_range(self.marginal), np.clip(numbers, np.ceil(first), np.floor(last))
+            pulled = pulled if self.grid.whole else np.clip(numbers, first, last)
+            numbers = np.where((numbers < least) | (numbers > most), pulled, numbers)
             numbers = np.clip(numbers, np.floor(2 * first - last), np.ceil(2 * last - first))
         return Number.split(numbers)
 
@@ -178,6 +205,8 @@ class NumberBinding(LeafBinding):
 
     def amounts(self, instruction: Instruction) -> Number:
         if instruction.action == Action.SHIFT:
+            if pa.types.is_duration(instruction.options.type) and not pa.types.is_temporal(self.type):
+                raise self.error("it is no date or time, so it is not shifted by a timedelta. Give a number.")
             return Number.split(self.grid.distance(raw(instruction.options)))
         given = valid_rows(instruction.options)
         ends = (
@@ -200,9 +229,11 @@ class NumberBinding(LeafBinding):
             "stated_bounds": [None if bound is None else pa.array([bound]) for bound in (codec.low, codec.high)],
             "marginal": describe_marginal(self.marginal),
             "exact_atoms": self.atoms,
+            **({"heaping": list(codec.heaping)} if codec.heaping and codec.heaping.stride > 1 else {}),
             "steps": codec.steps and describe_marginal(codec.steps),
             "embeds_steps": len(codec.marginals) > 1,
             "falls": self.falls,
+            "ties": describe_ties(codec.ties),
             "vector_size": codec.atom_vector_size,
             "score_limits": codec.score_limits,
             **describe_rules(codec),
@@ -219,6 +250,8 @@ class NumberBinding(LeafBinding):
             marginal=restore_marginal(node["marginal"]),
             unit=1.0 if grid.whole else grid.unit,
             steps=node["steps"] and restore_marginal(node["steps"]),
+            ties=restore_ties(node["ties"]),
+            heaping=Heaping(*node["heaping"]) if "heaping" in node else None,
             score_limits=tuple(node["score_limits"]),
             **{name: node[name] for name in (*_PLAIN_SETTINGS, "embeds_steps", "vector_size")},
             **restore_rules(node),
@@ -226,12 +259,21 @@ class NumberBinding(LeafBinding):
         return cls(place.path, place.type, codec, grid, node["exact_atoms"], node["falls"])
 
 
+def _heaping(grid: Grid, exceptions: float) -> Heaping | None:
+    return Heaping(grid.stride, float(np.clip(exceptions, 1e-6, 0.999))) if grid.stride > 1 else None
+
+
 def _are_labels(codec: NumericalCodec, statistics: Statistics) -> bool:
     """Say whether numbers identify, or are the public key of something."""
     if not statistics.is_public:
         return statistics.identifier is not None
     is_named_key = name_words(statistics.path[-1])[-1] in KEY_ENDINGS
-    return codec.provisional and is_named_key and _repeats(statistics, MOST_CATEGORIES)
+    return (
+        codec.provisional
+        and pa.types.is_integer(statistics.type)
+        and is_named_key
+        and _repeats(statistics, MOST_CATEGORIES)
+    )
 
 
 def _repeats(statistics: Statistics, most: int) -> bool:

@@ -1,7 +1,8 @@
 """The binding of nulls. The data, not the tree, decides which fields are optional."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from nestcodec.nn.types import Array
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.schemas.bindings.base import Binding, Place, Unseen, binding_class, binds, fit_as
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
+from nestcodec.schemas.bindings.dependencies import describe_dependencies, restore_dependencies
 from nestcodec.schemas.bindings.instructions import (
     VALUELESS,
     WEIGHTED,
@@ -36,7 +38,13 @@ def bind(codec: Codec, statistics: Statistics) -> Binding:
         note = f"null; fewer than {MIN_RECORDS} records hold a value" if present.holders else "null"
         return fit_as(ConstantCodec(note=note), statistics)
     inner = fit_as(codec, present)
-    return inner if present.count == statistics.count else OptionalBinding.around(inner, present.presence)
+    if present.count == statistics.count:
+        return inner
+    # A few nulls are never drawn. The optional stays, unprinted, so that their records can be scored and changed.
+    share = 1.0 if statistics.is_dirt(lambda array: ~valid_rows(array)) else present.presence
+    return (
+        inner.around(inner.inner, share) if isinstance(inner, OptionalBinding) else OptionalBinding.around(inner, share)
+    )
 
 
 @binds(OptionalCodec)
@@ -47,6 +55,9 @@ class OptionalBinding(Binding):
     @classmethod
     def around(cls, inner: Binding, share: float) -> "OptionalBinding":
         return cls(inner.path, inner.type, OptionalCodec(inner.codec, share), parts={"": inner})
+
+    def with_settings(self, **changes: Any) -> "OptionalBinding":
+        return replace(self, codec=replace(self.codec, **changes))
 
     @classmethod
     def takes_lists(cls, codec: OptionalCodec) -> bool:
@@ -98,6 +109,8 @@ class OptionalBinding(Binding):
             elif instruction.action in VALUELESS and not instruction.steps:
                 fix_answers(answers, instruction.applies, instruction.action)
             inside.append(instruction)
+        if self.codec.share == 1:  # a null that is never drawn says nothing of its causes
+            fix_answers(answers, answers.ask_for(Action.GIVEN) & ~answers.options[:, 0], Action.SET, False)
         return Nullable(answers, self.inner.instruct(inside, rows, planning))
 
     def losses(self, losses: Nullable) -> Iterator[tuple[Path, Array]]:
@@ -114,8 +127,10 @@ class OptionalBinding(Binding):
         return (found._replace(rows=rows[found.rows]) for found in self.inner.unseen(array.drop_null()))
 
     def settings(self) -> Json:
-        return {"present_share": self.codec.share, "value": self.inner.describe()}
+        rules = {"note": self.codec.note, "dependencies": describe_dependencies(self.codec.dependencies)}
+        return {"present_share": self.codec.share, "value": self.inner.describe(), **rules}
 
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
-        return cls.around(place.restore(node["value"]), node["present_share"])
+        optional = cls.around(place.restore(node["value"]), node["present_share"])
+        return optional.with_settings(note=node.get("note", ""), dependencies=restore_dependencies(node))

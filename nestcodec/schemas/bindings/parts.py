@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nestcodec.codecs.plan import Action
 from nestcodec.common.names import Path, field_error
 from nestcodec.nn.types import Array, Tree
 from nestcodec.schemas.bindings.base import Binding, Structure, Unseen
@@ -60,7 +61,8 @@ class PartsBinding(Binding):
         return dict(trees)
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Tree:
-        return self.pack({name: self.parts[name].encode(part, rng) for name, part in self._split(array).items()})
+        parts = self._split(array)  # in the order of their names, since they share the generator
+        return self.pack({name: self.parts[name].encode(parts[name], rng) for name in sorted(parts)})
 
     def decode_parts(self, drawn: Drawn, rendering: Rendering) -> dict[str, pa.Array]:
         factual = {} if drawn.factual is None else self._split(drawn.factual)
@@ -77,11 +79,14 @@ class PartsBinding(Binding):
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> Tree:
         inside, structure = defaultdict(list), self.structure
         for instruction in self.without_nulls(instructions, planning):
+            if instruction.action == Action.GO_ON and len(instruction.steps) == 1:
+                continue  # a list of parts has one length
             if instruction.steps:
                 if not (reached := route(structure, instruction.steps)):
                     raise self.error(f"its lists have only {len(self.parts)} positions. Name one of those.")
                 for name, steps in reached.items():
-                    inside[name].append(instruction._replace(steps=steps))
+                    entered = instruction.at(at.start) if isinstance(at := structure.steps[name], Span) else instruction
+                    inside[name].append(entered._replace(steps=steps))
             elif instruction.has_value and instruction.choices > 1:  # each part would choose for itself
                 raise self.error("it is drawn part by part, so it takes no set of whole values. Give one value.")
             elif instruction.choices:
@@ -140,4 +145,4 @@ def route(structure: Structure, steps: Steps) -> dict[str, Steps]:
     places = {name: step.start for name, step in structure.steps.items() if isinstance(step, Span)}
     if isinstance(first, str):  # a name passes through positions
         return dict.fromkeys(places, steps)
-    return {name: rest for name, place in places.items() if first.start <= place < (first.stop or np.inf)}
+    return {name: rest for name, place in places.items() if first.holds(place)}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from nestcodec.codecs.plan import DRAWN
 from nestcodec.common.names import Path
 from nestcodec.nn.types import Tree
 from nestcodec.schemas.bindings.instructions import FROM_OPTIONS
@@ -21,9 +22,16 @@ class Rendering:
     shard: int = 0
     shards: int = 1
     exact: Mapping[Path, pa.Array] = field(default_factory=dict)
+    copied: dict[Path, np.ndarray | None] = field(default_factory=dict)  # the rows that `complete` must leave alone
+    stand_ins: dict[Path, np.ndarray] = field(default_factory=dict)  # their numbers, for `complete`; else negative
+    sources: dict[Path, np.ndarray | None] = field(default_factory=dict)  # as in `Drawn`, for `complete`
+    factual: pa.Array | None = None  # the batch's whole records, of which `Drawn.factual` is a field
     issued: Counter[Path] = field(default_factory=Counter)
     shifted: Counter[Path] = field(default_factory=Counter)
     shifted_outside: Counter[Path] = field(default_factory=Counter)  # of the training range
+
+    def note_copies(self, path: Path, source: Tree) -> None:
+        self.copied[path] = None if source is None else np.asarray(source) != DRAWN
 
     def serials(self, path: Path, count: int) -> np.ndarray:
         """Give numbers that this field has not had before, in this shard or any other."""

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nestcodec.codecs import CategoricalCodec, EitherCodec, NumericalCodec
 from nestcodec.codecs.categorical import RARE
 from nestcodec.codecs.plan import Action
 from nestcodec.codecs.values import Code, Labelled, Nullable
-from nestcodec.schemas.bindings.base import Binding, Place, binds, fit_as
+from nestcodec.common.arrays import valid_rows
+from nestcodec.schemas.bindings.base import Binding, Place, Unseen, binds, fit_as
 from nestcodec.schemas.bindings.category import describe_classes, restore_classes
 from nestcodec.schemas.bindings.conditional import Conditional, Observed
-from nestcodec.schemas.bindings.instructions import Instruction, Planning, merged
+from nestcodec.schemas.bindings.instructions import FROM_OPTIONS, Instruction, Planning, fix_answers, merged
 from nestcodec.schemas.bindings.number import NumberBinding
+from nestcodec.schemas.bindings.optional import OptionalBinding
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.grid import raw
@@ -26,6 +30,43 @@ _SPECIAL = np.array([np.nan, np.inf, -np.inf])
 def _classes(array: pa.Array) -> np.ndarray:
     values = raw(array)
     return (np.isnan(values) + 2 * (values == np.inf) + 3 * (values == -np.inf)).astype(np.int32)
+
+
+def _is_of_class(kind: int, array: pa.Array) -> np.ndarray:
+    return _classes(array) == kind
+
+
+def _commonest(shares: np.ndarray) -> np.int32:
+    return np.int32(1 + np.argmax(shares[1:]))
+
+
+@binds()
+@dataclass(frozen=True, eq=False)
+class StrayFloatBinding(OptionalBinding):
+    """Too few are NaN or infinite to be drawn. The codec takes them for missing, and a record keeps its own."""
+
+    kind = "optional float"
+
+    def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Nullable:
+        return Nullable(valid_rows(array) & (_classes(array) == RARE), self.inner.encode(array, rng))
+
+    def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
+        numbers = super().decode(drawn, rendering)
+        if drawn.source is None:
+            return numbers
+        source = np.where(drawn.source.value >= FROM_OPTIONS, drawn.source.value, drawn.source.present)
+        copies = Drawn(None, source, drawn.factual).with_copies(numbers, rendering.exact.get(self.path))
+        return pc.if_else(~drawn.value.present & (_classes(copies) != RARE), copies, numbers)
+
+    def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> Nullable:
+        planned = super().instruct(instructions, rows, planning)
+        for instruction in (one for one in instructions if one.has_value):
+            is_stray = np.append(_classes(instruction.options) != RARE, False)[instruction.rows]
+            fix_answers(planned.present, is_stray, Action.SET, False)
+        return planned
+
+    def unseen(self, array: pa.Array) -> Iterator[Unseen]:
+        return iter(())
 
 
 @binds()
@@ -52,11 +93,17 @@ class SpecialFloatBinding(Binding):
             raise statistics.misfit(codec)
         if not pa.types.is_floating(statistics.type) or not (shares := statistics.shares(_classes, 4))[1:].any():
             return fit_as(codec.other, statistics)
+        if statistics.is_dirt(lambda array: _classes(array) != RARE):
+            return StrayFloatBinding.around(NumberBinding.of_finite(codec.other, statistics), 1.0)
         finite = NumberBinding.of_finite(codec.other, statistics.where(lambda array: _classes(array) == RARE))
-        return cls.around(CategoricalCodec(shares=shares), finite)
+        for kind in set(np.flatnonzero(shares)) - {RARE, _commonest(shares)}:
+            shares[kind] *= not statistics.is_dirt(partial(_is_of_class, int(kind)))
+        return cls.around(CategoricalCodec(shares=shares / shares.sum()), finite)
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Labelled:
-        classes = _classes(array)
+        classes, shares = _classes(array), self.codec.labels.shares
+        if rng is not None:  # so that training learns nothing of a lone infinity among NaNs
+            classes = np.where((shares[classes] > 0) | (classes == RARE), classes, _commonest(shares))
         return Labelled(Code(classes), Nullable(classes == RARE, self.finite.encode(array, rng)))
 
     def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:

@@ -1,6 +1,6 @@
 """The bindings of structs, with and without a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,14 +17,13 @@ from nestcodec.errors import NestcodecError, suggestion
 from nestcodec.nn.types import Tree
 from nestcodec.schemas.bindings.base import Binding, Place, Structure, binds
 from nestcodec.schemas.bindings.instructions import free_answers
-from nestcodec.schemas.bindings.links import find_links
 from nestcodec.schemas.bindings.optional import bind
 from nestcodec.schemas.bindings.parts import PartsBinding
 from nestcodec.schemas.bindings.rendering import Drawn, Rendering
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.statistics import Statistics
 
-_TEXT = 2  # its `turn`
+TEXT_TURN = 2
 _DECODER_SIZES = ("width", "layers", "heads", "direct_parents", "pool")
 
 
@@ -33,6 +32,7 @@ _DECODER_SIZES = ("width", "layers", "heads", "direct_parents", "pool")
 class StructBinding(PartsBinding):
     """Its parts are in the schema's order."""
 
+    is_order_free: bool = False  # until it is saved
     kind = "struct"
 
     @classmethod
@@ -43,7 +43,15 @@ class StructBinding(PartsBinding):
         return pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=mask)
 
     def decode(self, drawn: Drawn, rendering: Rendering) -> pa.Array:
-        return self.join(self.decode_parts(drawn, rendering), drawn.mask)
+        records = decoded = self.join(self.decode_parts(drawn, rendering), drawn.mask)
+        for binding in self._completing:
+            records = binding.complete(decoded, records, rendering)
+        return records
+
+    @cached_property
+    def _completing(self) -> list[Binding]:
+        found = [] if self.path else [binding for binding in self.walk(as_drawn=True) if binding.completes]
+        return sorted(found, key=lambda binding: binding.completion_turn)
 
     def pack(self, trees: Mapping[str, Tree], rows: int | None = None) -> Tree:
         return self.codec.pack(trees, None if rows is None else free_answers(rows))
@@ -61,13 +69,22 @@ class StructBinding(PartsBinding):
         fields = {name: bind(codec.fields[name], own) for name, own in _statistics(codec, statistics).items()}
         may_sink = [name for name in fields if name not in cls._placed(codec)]
         sinks = [name for name in may_sink if name in codec.sinks or fields[name].needs_no_place]
-        codec = replace(codec, sinks=sorted(sinks, key=lambda name: fields[name].turn != _TEXT), saved=None)
+        codec = replace(codec, sinks=sorted(sinks, key=lambda name: (fields[name].turn != TEXT_TURN, name)), saved=None)
         codec = codec.with_children({name: field.codec for name, field in fields.items()})
         if unplaced(codec):  # `infer` refuses it, together with any others
             return cls(statistics.path, statistics.type, codec, parts=fields)
-        codec, fields = cls._linked(codec, fields, statistics)
-        codec = codec.with_children({name: field.codec for name, field in fields.items()})
-        return cls(statistics.path, statistics.type, codec, parts=fields).with_codec(codec.settled())
+        if is_free := cls._is_order_free(codec):
+            codec = replace(codec, order=_in_turn({name: fields[name] for name in codec.fields}))
+        return cls(statistics.path, statistics.type, codec, parts=fields, is_order_free=is_free)
+
+    def drawn_in(self, order: Sequence[str], parts: Mapping[str, Binding]) -> "StructBinding":
+        """Take new parts, and draw them in this order wherever the order is free."""
+        codec = self.codec.with_children({name: part.codec for name, part in parts.items()})
+        return replace(self, codec=replace(codec, order=order) if self.is_order_free else codec, parts=parts)
+
+    def settled(self) -> Binding:
+        struct = super().settled()
+        return struct.with_codec(struct.codec.settled())
 
     @classmethod
     def _placed(cls, codec: Any) -> tuple[str, ...]:
@@ -77,20 +94,6 @@ class StructBinding(PartsBinding):
     def _is_order_free(cls, codec: Any) -> bool:
         """A plain struct's is, unless the user gave one or it orders causal structs."""
         return codec.order is None and not causal_structs(codec)
-
-    @classmethod
-    def _linked(cls, codec: Any, fields: dict[str, Binding], statistics: Statistics) -> tuple[Any, dict[str, Binding]]:
-        """Tie fields to their siblings by the rules that hold, and choose an order that suits them if it is free."""
-        # What sorts a list is drawn first, and lists last, since their embeddings lose detail.
-        if is_free := cls._is_order_free(codec):
-            codec = replace(codec, order=sorted(codec.fields, key=lambda name: fields[name].turn))
-        linkable = {name: field for name, field in fields.items() if name not in codec.sinks}
-        found = list(find_links(linkable, codec.parents, statistics, may_reorder=is_free))
-        fields = fields | {name: field for name, _, field in found}
-        if is_free:
-            links = {name: parent for name, parent, _ in found}
-            codec = replace(codec, order=_parents_first(list(codec.parents), links, fields))
-        return codec, fields
 
     def _describe_parents(self) -> Json:
         return {"order": [name for name in self.codec.parents if name not in self.codec.sinks]}
@@ -105,6 +108,7 @@ class StructBinding(PartsBinding):
             "indirect": sorted(arrangement.indirect),
             "null_marks": sorted(arrangement.null_marks),
             "widest_embedding": codec.widest_embedding,
+            "whole_readers": list(codec.whole_readers),
             "decoder": {"kind": codec.decoder_name, **{name: getattr(codec, name) for name in _DECODER_SIZES}},
         }
 
@@ -115,19 +119,24 @@ class StructBinding(PartsBinding):
 
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
-        types, decoder = {field.name: field.type for field in place.type}, node["decoder"]
+        types = {field.name: field.type for field in place.type}
         fields = {name: place.restore(field, types[name], name) for name, field in node["fields"]}
-        codec = cls.restore_codec(
+        return cls(place.path, place.type, cls.restored(node, fields), parts={name: fields[name] for name in types})
+
+    @classmethod
+    def restored(cls, node: Json, fields: Mapping[str, Binding]) -> FieldsCodec:
+        decoder = node["decoder"]
+        return cls.restore_codec(
             node,
             {name: field.codec for name, field in fields.items()},
             saved=Arrangement(
                 tuple(node["embedding_order"]), frozenset(node["indirect"]), frozenset(node["null_marks"])
             ),
             widest_embedding=node["widest_embedding"],
+            whole_readers=node.get("whole_readers", ()),
             decoder=decoder["kind"],
             **{name: decoder[name] for name in _DECODER_SIZES},
         )
-        return cls(place.path, place.type, codec, parts={name: fields[name] for name in types})
 
 
 @binds(CausalStructCodec)
@@ -140,6 +149,11 @@ class CausalStructBinding(StructBinding):
         graph, steps = self.codec.whole_graph, {name: name for name in self.parts}
         return Structure(steps, self.codec.parents, True, graph.edges, graph.all_blocks, self.codec.sinks)
 
+    def drawn_in(self, order: Sequence[str], parts: Mapping[str, Binding]) -> StructBinding:
+        graph, struct = self.codec.graph, super().drawn_in(order, parts)
+        blocks = tuple(tuple(sorted(block, key=order.index)) for block in graph.blocks)
+        return replace(struct, codec=replace(struct.codec, graph=replace(graph, blocks=blocks), order=order))
+
     @classmethod
     def _placed(cls, codec: CausalStructCodec) -> tuple[str, ...]:
         return codec.graph.nodes
@@ -150,7 +164,8 @@ class CausalStructBinding(StructBinding):
 
     def _describe_parents(self) -> Json:
         graph = self.codec.whole_graph
-        return {"graph": {name: getattr(graph, name) for name in ("nodes", "edges", "blocks", *ROLES)}}
+        parts = {name: getattr(graph, name) for name in ("nodes", "edges", "blocks", *ROLES)}
+        return {"graph": parts, "order": self.codec.order}
 
     @classmethod
     def restore_codec(cls, node: Json, fields: Mapping[str, Codec], **settings: Any) -> FieldsCodec:
@@ -158,7 +173,9 @@ class CausalStructBinding(StructBinding):
         edges = tuple((tuple(cause), tuple(effect)) for cause, effect in graph["edges"])
         placed = CausalGraph(tuple(graph["nodes"]), edges, tuple(map(tuple, graph["blocks"])))
         others = {name: role for role in ROLES for name in graph[role]}
-        return CausalStructCodec(fields, placed, others, sinks=node["sinks"], **settings)
+        return CausalStructCodec(
+            fields, placed, others, node.get("order") or list(others), sinks=node["sinks"], **settings
+        )
 
 
 def _statistics(codec: FieldsCodec, statistics: Statistics) -> Mapping[str, Statistics]:
@@ -174,11 +191,10 @@ def _statistics(codec: FieldsCodec, statistics: Statistics) -> Mapping[str, Stat
     return found
 
 
-def _parents_first(order: list[str], links: Mapping[str, str], fields: Mapping[str, Binding]) -> list[str]:
-    """A field that must wait for a text waits for them all, since a run of texts compiles once."""
-    before = nx.DiGraph({name: [] for name in order})
-    referred = ((path[0], name) for name in order for path in fields[name].codec.references)
+def _in_turn(fields: Mapping[str, Binding]) -> list[str]:
+    """What sorts a list is drawn first, and lists last, since their embeddings lose detail. References come earlier."""
+    before = nx.DiGraph({name: [] for name in fields})
+    referred = ((path[0], name) for name, field in fields.items() for path in field.codec.references)
     before.add_edges_from((parent, name) for parent, name in referred if parent in fields and parent != name)
-    ranks = {name: (3 if fields[name].codec.composite else 1, place) for place, name in enumerate(order)}
-    ranks |= {name: (2, 0) for name, parent in links.items() if fields[parent].turn == _TEXT != fields[name].turn}
+    ranks = {name: (field.turn, place) for place, (name, field) in enumerate(fields.items())}
     return list(nx.lexicographical_topological_sort(before, ranks.get))

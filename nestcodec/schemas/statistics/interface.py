@@ -1,22 +1,25 @@
 """What a binding may ask of the training data. Each answer is a summary that is safe to store in a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from nestcodec.codecs.dependency import FunctionalDependency
 from nestcodec.codecs.numerical import Marginal
 from nestcodec.common.arrays import stored
 from nestcodec.common.names import Path, field_error, is_inside
 from nestcodec.errors import NestcodecError
-from nestcodec.privacy.holders import MIN_RECORDS
+from nestcodec.privacy.holders import MIN_RECORDS, most_odd
+from nestcodec.schemas.forms import Form
 from nestcodec.schemas.grid import Grid
-from nestcodec.schemas.keys import KeyFormat
+from nestcodec.schemas.key_formats import Keys
 from nestcodec.schemas.stand_ins import StandIns
+from nestcodec.schemas.statistics.bounds import Landmarks
+from nestcodec.schemas.statistics.factors import Factors
+from nestcodec.schemas.statistics.shapes import Shape
 
 Measure = Callable[[pa.Array], np.ndarray]  # gives a number or a mark for each value, whatever the others are
 EVIDENCE = 20  # coincidences that a rule must rule out before it is believed
@@ -49,51 +52,17 @@ class Frequencies(NamedTuple):
 class Distribution(NamedTuple):
     marginal: Marginal
     atoms: pa.Array  # the exact values of the marginal's atoms
+    exceptions: float = 0.0  # the share of the values that are no multiple of the grid's stride
 
 
 class Steps(NamedTuple):
     """How a number moves from each item of a list to the next."""
 
-    falls: bool  # whether it ever does
-    sorted: Marginal | None  # the distribution of the steps, if beyond chance they all go one way
+    falls: bool  # whether it does, other than by exception
+    sorted: Marginal | None  # the distribution of the steps, if beyond chance nearly all go one way
     repeat_share: float
-
-
-class Inequality(NamedTuple):
-    """A number never passes another."""
-
-    side: int  # 1 if it is never below the other, -1 if never above
-    gaps: Marginal | None  # their distribution, if it is much narrower than the number's own
-    tie_share: float
-
-
-class Screening(NamedTuple):
-    """A quick look at every pair of F fields. Each is [F, F], and speaks of the row's field against the column's."""
-
-    determines: np.ndarray  # whether it seems to
-    never_below: np.ndarray  # if it never is, how often it would be by chance
-
-
-class Relations(ABC):
-    """Rules between the fields of one struct. They speak of levels: numbers or classes, NaN where null or rare."""
-
-    @abstractmethod
-    def screen(self) -> Screening: ...
-
-    @abstractmethod
-    def determines(self, key: str, value: str) -> bool:
-        """Say whether one field is a function of another, beyond chance."""
-
-    @abstractmethod
-    def dependency(self, child: str, parent: str, classes: np.ndarray) -> FunctionalDependency | None:
-        """Give the table by which the parent determines the child, whose classes have these levels."""
-
-    @abstractmethod
-    def refinement(self, child: str, parent: str, classes: np.ndarray) -> FunctionalDependency | None:
-        """Give the table by which the parent limits a child that determines it, as a state limits its cities."""
-
-    @abstractmethod
-    def order(self, child: str, parent: str, whole: bool) -> Inequality | None: ...
+    exceptions: float = 0.0  # the share of those steps that go the other way, if enough people show it
+    off_stride: float = 0.0  # of the items whose step is no atom, the share that are no multiple of the grid's stride
 
 
 class Levels(NamedTuple):
@@ -128,6 +97,10 @@ class Statistics(ABC):
         """How many must hold a value for it to be stored."""
         return 1 if self.is_public else MIN_RECORDS
 
+    def is_dirt(self, odd: Measure) -> bool:
+        """Say whether so few among so many hold odd values that those should leave no trace."""
+        return self.where(odd).holders <= most_odd(self.holders)
+
     def error(self, message: str) -> NestcodecError:
         return field_error(self.path, message)
 
@@ -154,10 +127,6 @@ class Statistics(ABC):
     @abstractmethod
     def transformed(self, transform: Callable[[pa.Array], pa.Array], named: bool = True) -> Self:
         """Those of a function of each value. Unless `named`, the field's name and its dictionary say nothing of it."""
-
-    @abstractmethod
-    def relations(self, levels: Mapping[str, Levels]) -> Relations:
-        """Those between some of a struct's fields."""
 
     # Counts.
 
@@ -199,7 +168,15 @@ class Statistics(ABC):
     def looks_like_key(self) -> bool: ...
 
     @abstractmethod
-    def key_format(self) -> KeyFormat: ...
+    def key_format(self) -> Keys: ...
+
+    @abstractmethod
+    def are_codes(self) -> bool:
+        """Say whether the values are strings that follow a few templates."""
+
+    @abstractmethod
+    def frame(self) -> tuple[str, str]:
+        """Give the start and the end that the strings share."""
 
     # Distributions.
 
@@ -212,12 +189,14 @@ class Statistics(ABC):
         """Give made-up values for about `count` that are not among the `labels`, and how many there are."""
 
     @abstractmethod
+    def form(self) -> Form | None:
+        """Say how they spell dates or times, if they are such, held as text or numbers."""
+
+    @abstractmethod
     def grid(self, continuous: bool) -> Grid: ...
 
     @abstractmethod
-    def distribution(
-        self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int
-    ) -> Distribution:
+    def distribution(self, grid: Grid, landmarks: Landmarks, every_atom: bool, least_holders: int) -> Distribution:
         """Describe numbers on a grid. The arguments are those of `infer_marginal`."""
 
     @abstractmethod
@@ -226,3 +205,11 @@ class Statistics(ABC):
     @abstractmethod
     def survival(self, cap: int) -> np.ndarray:
         """Give P(length > t) of a list for t = 0, 1, ..., or refuse one that is longer than `cap`."""
+
+    @abstractmethod
+    def shape(self) -> Shape:
+        """Say whether lists of bare values are sequences, tuples or vectors."""
+
+    @abstractmethod
+    def factors(self, grid: Grid) -> Factors:
+        """Describe lists of one length, of numbers on a grid."""

@@ -4,16 +4,18 @@ Atoms and bounds are values that MIN_RECORDS records share. Knots are round numb
 and between each two, so a marginal is a histogram with no small bin.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from nestcodec.codecs.lists import MAX_LENGTH
 from nestcodec.codecs.numerical import ATOMS, Marginal
-from nestcodec.privacy.holders import MIN_RECORDS, extremes, holders
+from nestcodec.privacy.holders import MIN_RECORDS, extremes, holders, most_odd, people_in
+from nestcodec.schemas.statistics.bounds import Landmarks, far_limit, infer_bounds
 
 MOST_ATOMS = 1024
+_ZERO_ALONE = Landmarks()
 _MOST_SPIKES = 224  # with the other knots, their edges fit a table of 512
 
 
@@ -21,35 +23,68 @@ def infer_marginal(
     values: np.ndarray,
     owner: np.ndarray,
     whole: bool,
-    landmarks: Sequence[float] = (0.0,),
+    landmarks: Landmarks = _ZERO_ALONE,
     every_atom: bool = False,
     least_holders: int = MIN_RECORDS,
+    stride: int = 1,
 ) -> Marginal:
-    """Describe `values`, which belong to the people numbered `owner`.
+    """Describe `values`, which belong to the people numbered `owner`. A few odd ones among many leave no trace.
 
     Args:
-        landmarks: numbers that are bounds if no value passes them. All but the first must also be approached.
+        landmarks: numbers that may be bounds.
         every_atom: whether every frequent value gets a probability of its own.
         least_holders: how many must hold a value for it to be frequent.
+        stride: of which most whole values are multiples.
     """
-    if len(np.unique(owner)) < MIN_RECORDS:
-        start = landmarks[0] - whole / 2
-        return Marginal(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks[0])
+    if (people := people_in(owner)) < MIN_RECORDS:
+        start = landmarks.zero - whole / 2
+        return Marginal(np.array([start, start + 10]), np.array([-2.0, 2.0]), low=landmarks.zero)
+    values, odd = np.round(values) if whole else values, min(most_odd(people), least_holders - 1)
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     frequent = holders(which, owner, len(distinct)) >= least_holders
-    is_atom = _choose_atoms(distinct, counts, frequent, whole, every_atom)
-    rest = ~is_atom[which]
-    if len(np.unique(owner[rest])) < 2 * MIN_RECORDS:
-        rest[:] = True
-    knots, scores = _histogram(values[rest], owner[rest], whole)
-    low, high = distinct[0] if frequent[0] else -np.inf, distinct[-1] if frequent[-1] else np.inf
-    reach = (knots[-1] - knots[0]) / 10
-    for number, mark in enumerate(landmarks):
-        if mark <= distinct[0] and (number == 0 or knots[0] - reach <= mark < landmarks[0]):
-            low = max(low, mark)
-        if mark >= distinct[-1] and (number == 0 or landmarks[0] < mark <= knots[-1] + reach):
-            high = min(high, mark)
-    return Marginal(knots, scores, low, high, distinct[is_atom], counts[is_atom] / len(values), bool(is_atom.all()))
+    low, high = infer_bounds(values, owner, distinct[frequent], landmarks, odd)
+    first, last = _credible_range(values, owner, odd)
+    counts[(distinct < max(low, first)) | (distinct > min(high, last))] = 0
+    is_atom = _choose_atoms(distinct / stride, counts, frequent, whole, every_atom)
+    rest = (~is_atom & (counts > 0))[which]
+    # Between two frequent bounds, a value that is none of the set is dirt. Elsewhere it is the last of a tail.
+    is_closed = people_in(owner[rest]) <= odd * np.isin([low, high], distinct[is_atom]).all()
+    shares = counts[is_atom] / counts[is_atom | (not is_closed)].sum()
+    if people_in(owner[rest]) < 2 * MIN_RECORDS:
+        rest = (is_atom if is_closed else counts > 0)[which]
+    knots, scores = _histogram(np.round(values[rest] / stride) if whole else values[rest], owner[rest], whole)
+    return Marginal(knots * stride, scores, low, high, distinct[is_atom], shares, bool(is_closed))
+
+
+def _credible_range(values: np.ndarray, owner: np.ndarray, odd: int) -> tuple[float, float]:
+    """Give the range outside which the values of up to `odd` people are typos."""
+    if not odd:
+        return -np.inf, np.inf
+    (least, most), inner = extremes(values, owner, odd + 1), -ndtri((odd + 1) / len(values)) - 1
+    lower, middle, upper = np.quantile(values, ndtr([-inner, 0, inner]), method="nearest")
+    return min(far_limit(middle, lower, least), least), max(far_limit(middle, upper, most), most)
+
+
+def credible_range(marginal: Marginal) -> tuple[float, float]:
+    """Give about the same range, from what a model stores."""
+    (first, last), scores = marginal.span, marginal.scores
+    lower, middle, upper = np.interp([scores[0] + 1, 0, scores[-1] - 1], scores, marginal.knots)
+    return min(far_limit(middle, lower, marginal.knots[0]), first), max(
+        far_limit(middle, upper, marginal.knots[-1]), last
+    )
+
+
+def infer_steps(steps: np.ndarray, owner: np.ndarray, whole: bool, stride: int, falls: bool) -> Marginal:
+    """Describe steps that go one way but for exceptions. A knot parts those from the rest, and so fixes their share."""
+    marginal, edge = infer_marginal(steps, owner, whole, stride=stride), (1 if falls else -1) * whole * stride / 2
+    others = steps[~np.isin(steps, marginal.atoms)]
+    share = np.mean(others <= edge if falls else others < edge) if len(others) else 0.0
+    if not 0 < share < 1 or edge in marginal.knots or np.isfinite(marginal.high if falls else marginal.low):
+        return marginal
+    knots, scores, score = marginal.knots, marginal.scores, ndtri(share)
+    kept = (knots - edge) * (scores - score) > 0
+    at = np.searchsorted(knots[kept], edge)
+    return replace(marginal, knots=np.insert(knots[kept], at, edge), scores=np.insert(scores[kept], at, score))
 
 
 def _choose_atoms(
@@ -60,8 +95,8 @@ def _choose_atoms(
     if every or not whole or (frequent.sum() <= ATOMS and cover > 0.9):
         merit = counts * frequent
     else:
-        adjacent = np.diff(distinct) == 1
-        neighbours = (np.append(0, counts[:-1] * adjacent) + np.append(counts[1:] * adjacent, 0)) / 2
+        beside = np.minimum(np.searchsorted(distinct, (wanted := distinct + np.array([[-1], [1]]))), len(distinct) - 1)
+        neighbours = np.mean(counts[beside] * (distinct[beside] == wanted), axis=0)
         stands_out = (counts > 2 * neighbours + 3 * np.sqrt(counts)) & (counts > total / 1000)
         merit = counts * (frequent & (stands_out | (counts > total / 10)))
     chosen = np.zeros(len(distinct), bool)

@@ -1,6 +1,6 @@
 """Statistics from records in memory, under the five-record rule. It counts the people whom `people` finds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,26 +10,32 @@ import pyarrow.compute as pc
 
 from nestcodec.common.arrays import is_string, list_parts, valid_rows
 from nestcodec.common.names import Path, too_long
-from nestcodec.privacy.holders import MIN_RECORDS, holders
+from nestcodec.privacy.holders import MIN_RECORDS, holders, most_odd, people_in
 from nestcodec.privacy.identifiers import can_be_key, is_contact, is_placeholder
-from nestcodec.schemas.grid import Grid
-from nestcodec.schemas.keys import KeyFormat, looks_like_key
+from nestcodec.schemas.codes import are_codes, distinct_values, find_frame
+from nestcodec.schemas.forms import Form, find_form
+from nestcodec.schemas.grid import Grid, raw
+from nestcodec.schemas.key_formats import Keys
+from nestcodec.schemas.keys import looks_like_key
 from nestcodec.schemas.stand_ins import Originals, StandIns, infer_stand_ins, key_format
+from nestcodec.schemas.statistics.bounds import Landmarks
+from nestcodec.schemas.statistics.factors import Factors, infer_factors
 from nestcodec.schemas.statistics.grids import infer_grid
 from nestcodec.schemas.statistics.interface import (
     EVIDENCE,
     Declared,
     Distribution,
     Frequencies,
-    Levels,
     Measure,
     Statistics,
     Steps,
 )
-from nestcodec.schemas.statistics.marginals import infer_marginal, infer_survival
+from nestcodec.schemas.statistics.marginals import infer_marginal, infer_steps, infer_survival
 from nestcodec.schemas.statistics.people import Survey, followed_key, survey
-from nestcodec.schemas.statistics.relations import Measured, SampleRelations
+from nestcodec.schemas.statistics.shapes import Shape, infer_shape
 from nestcodec.schemas.types import Dictionaries, item_field
+
+_MOST_UNSORTED = 0.03  # the share of a sorted list's steps that may go the other way
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,20 +115,13 @@ class SampleStatistics(Statistics):
         result = replace(self._holding(values, pa.field("", values.type)), dictionaries={}, share=self.share)
         return replace(result, named=named, declared=self.declared if named else Declared())._surveyed()
 
-    def relations(self, levels: Mapping[str, Levels]) -> SampleRelations:
-        def measured(own: SampleStatistics, how: Levels) -> Measured:
-            valid = valid_rows(own.values)
-            return Measured(np.where(valid, how.measure(own.values), np.nan), valid, own.owner, how.are_classes)
-
-        return SampleRelations({name: measured(self._fields[name], how) for name, how in levels.items()})
-
     @property
     def count(self) -> int:
         return len(self.values)
 
     @property
     def holders(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.owner)))
+        return people_in(self.owner)
 
     @property
     def distinct(self) -> int:
@@ -150,10 +149,16 @@ class SampleStatistics(Statistics):
     def _has_fixed_length(self) -> bool:
         return pa.types.is_fixed_size_binary(self.stored_type)
 
-    def key_format(self) -> KeyFormat:
+    def key_format(self) -> Keys:
         if not can_be_key(self.values):
             raise self.error(f"a key is an integer, a string or bytes, not {self.field.type}. Choose another codec.")
         return key_format(self.values, self.owner, self._has_fixed_length)
+
+    def are_codes(self) -> bool:
+        return are_codes(self.values.unique())
+
+    def frame(self) -> tuple[str, str]:
+        return find_frame(*distinct_values(self.values, self.owner))
 
     def frequencies(self, most: int) -> Frequencies:
         encoded = self.values.dictionary_encode()
@@ -179,30 +184,63 @@ class SampleStatistics(Statistics):
         originals = Originals(self.path, self.values, self.owner, self.identifier, self._has_fixed_length)
         return infer_stand_ins(originals, labels, count)
 
-    def grid(self, continuous: bool) -> Grid:
-        return infer_grid(self.values, self.owner, continuous)
+    def form(self) -> Form | None:
+        if pa.types.is_dictionary(self.stored_type):  # whose index may have no room for new values
+            return None
+        form = find_form(self.values, self.owner, may_have_placeholder=self.share == 1)
+        return None if form and self.identifier and pa.types.is_time(form.type) else form
 
-    def distribution(
-        self, grid: Grid, landmarks: Sequence[float], every_atom: bool, least_holders: int
-    ) -> Distribution:
-        numbers = grid.numbers(self.values)
-        marginal = infer_marginal(numbers, self.owner, grid.whole, landmarks, every_atom, least_holders)
+    @cached_property
+    def _finite(self) -> "SampleStatistics":
+        if not pa.types.is_floating(self.type) or (is_finite := np.isfinite(raw(self.values))).all():
+            return self
+        return self._filtered(is_finite)
+
+    def grid(self, continuous: bool) -> Grid:
+        return infer_grid(self._finite.values, self._finite.owner, continuous)
+
+    def distribution(self, grid: Grid, landmarks: Landmarks, every_atom: bool, least_holders: int) -> Distribution:
+        values, owner = self._finite.values, self._finite.owner
+        numbers = grid.numbers(values)
+        marginal = infer_marginal(numbers, owner, grid.whole, landmarks, every_atom, least_holders, grid.stride)
         distinct, first = np.unique(numbers, return_index=True)
-        return Distribution(marginal, self.values.take(first[np.searchsorted(distinct, marginal.atoms)]))
+        exact = np.isin(marginal.atoms, distinct)  # all are, unless values were rounded to the grid
+        atoms = values.take(first[np.searchsorted(distinct, marginal.atoms[exact])])
+        atoms = atoms if exact.all() else grid.to_arrow(marginal.atoms, self.type)
+        return Distribution(marginal, atoms, _off_stride(numbers, grid))
 
     def steps(self, grid: Grid) -> Steps:
-        if self.sequence is None:
+        if (own := self._finite).sequence is None:
             return Steps(False, None, 0.0)
-        follows, numbers = np.flatnonzero(np.diff(self.sequence) == 0) + 1, grid.numbers(self.values)
-        steps, owner = numbers[follows] - numbers[follows - 1], self.owner[follows]
-        falls = bool((steps < 0).any())
-        if len(np.unique(owner)) < MIN_RECORDS:
-            return Steps(falls, None, 0.0)
-        is_sorted = np.count_nonzero(steps) >= EVIDENCE and not (falls and (steps > 0).any())
-        return Steps(falls, infer_marginal(steps, owner, grid.whole) if is_sorted else None, float(np.mean(steps == 0)))
+        follows, numbers = np.flatnonzero(np.diff(own.sequence) == 0) + 1, grid.numbers(own.values)
+        steps, owner = numbers[follows] - numbers[follows - 1], own.owner[follows]
+        if people_in(owner) < MIN_RECORDS:
+            return Steps(bool((steps < 0).any()), None, 0.0)
+        falls, repeats = bool(np.sum(np.sign(steps)) < 0), float(np.mean(steps == 0))
+        against, moves = steps > 0 if falls else steps < 0, np.count_nonzero(steps)
+        is_dirt = people_in(owner[against]) <= most_odd(people_in(owner))
+        if moves < EVIDENCE + 4 * against.sum() or not (is_dirt or against.sum() <= _MOST_UNSORTED * moves):
+            return Steps(bool((steps < 0).any()), None, repeats)
+        # What fewer than five show cannot be drawn at its rate, however few the others are.
+        kept = ~against | (people_in(owner[against]) >= MIN_RECORDS)
+        marginal = infer_steps(steps[kept], owner[kept], grid.whole, grid.stride, falls)
+        is_drawn = ~np.isin(steps, marginal.atoms) | (numbers[follows - 1] % grid.stride != 0)
+        return Steps(
+            falls, marginal, repeats, float(against[kept].mean()), _off_stride(numbers[follows][is_drawn], grid)
+        )
 
     def survival(self, cap: int) -> np.ndarray:
         lengths, _ = list_parts(self.values)
         if lengths.max(initial=0) > cap:
             raise too_long(self.path, lengths.max(), cap)
         return infer_survival(lengths, self.owner)
+
+    def shape(self) -> Shape:
+        return infer_shape(self.values, self.owner)
+
+    def factors(self, grid: Grid) -> Factors:
+        return infer_factors(self.values, self.owner, grid)
+
+
+def _off_stride(numbers: np.ndarray, grid: Grid) -> float:
+    return float(np.mean(np.round(numbers) % grid.stride != 0)) if grid.stride > 1 and len(numbers) else 0.0
