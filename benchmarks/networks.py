@@ -40,7 +40,7 @@ class Network:
             operands += [tables[name].astype(float), [axes[other] for other in (*cut.parents[name], name)]]
         return np.einsum(*operands, [0], optimize=("greedy", 10**7))
 
-    def counted(self, records: pa.Table) -> "Network":
+    def counted(self, records: pa.Table) -> Network:
         """Estimate the tables from records, with one imagined record spread over each row."""
         codes = {node: pc.index_in(records[node], pa.array(states)).to_numpy() for node, states in self.states.items()}
         tables = {}

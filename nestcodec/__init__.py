@@ -1,81 +1,51 @@
 """Generative models for nested Arrow data, composed from codecs, that can also answer "what if"."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from nestcodec.errors import NestcodecError, NestcodecWarning
 
-if TYPE_CHECKING:
-    from nestcodec import examples, testing
-    from nestcodec.codecs import (
-        CategoricalCodec,
-        Codec,
-        Context,
-        Draw,
-        EitherCodec,
-        Exact,
-        LeafCodec,
-        ListCodec,
-        NumericalCodec,
-        OptionalCodec,
-        Plan,
-        Socket,
-        StructCodec,
-        WrapperCodec,
-        exact_values,
-        key_codec,
-        text_codec,
-    )
-    from nestcodec.codecs.plan import Action
-    from nestcodec.codecs.protocol import FIXED
-    from nestcodec.codecs_causal import Block, CausalStructCodec
-    from nestcodec.evaluation import evaluate
-    from nestcodec.files import read, write
-    from nestcodec.intervals import confidence_interval
-    from nestcodec.model import Model, load
-    from nestcodec.nn.noise import Noise
-    from nestcodec.queries.effects.follow_up import RestrictedMean, Risk
-    from nestcodec.queries.values import PerRecord, Policy, Range, Shift
-    from nestcodec.related import Child, nest, unnest
-    from nestcodec.schemas.bindings import Binding, LeafBinding, PartsBinding, TransformBinding, bind, binds
-    from nestcodec.schemas.bindings.base import Structure
-    from nestcodec.schemas.bindings.instructions import Instruction
-    from nestcodec.schemas.from_schema import from_schema
-    from nestcodec.schemas.paths import Span
-    from nestcodec.schemas.statistics import Statistics
-    from nestcodec.training.fit import fit
-    from nestcodec.training.objective import Objective
-    from nestcodec.training.optimiser import eigenbasis_adam
-    from nestcodec.training.refit import refit
-    from nestcodec.training.trainer import Batcher, Trainer
+# Imported on first use, so that `nestcodec --help` does not wait for JAX.
+lazy from nestcodec import examples, testing
+lazy from nestcodec.codecs import (
+    CategoricalCodec,
+    Codec,
+    Context,
+    Draw,
+    EitherCodec,
+    Exact,
+    LeafCodec,
+    ListCodec,
+    NumericalCodec,
+    OptionalCodec,
+    Plan,
+    Socket,
+    StructCodec,
+    WrapperCodec,
+    exact_values,
+    key_codec,
+    text_codec,
+)
+lazy from nestcodec.codecs.plan import Action
+lazy from nestcodec.codecs.protocol import FIXED
+lazy from nestcodec.codecs_causal import Block, CausalStructCodec
+lazy from nestcodec.evaluation import evaluate
+lazy from nestcodec.files import read, write
+lazy from nestcodec.intervals import confidence_interval
+lazy from nestcodec.model import Model, load
+lazy from nestcodec.nn.noise import Noise
+lazy from nestcodec.queries.effects.follow_up import RestrictedMean, Risk
+lazy from nestcodec.queries.values import PerRecord, Policy, Range, Shift
+lazy from nestcodec.related import Child, nest, unnest
+lazy from nestcodec.schemas.bindings import Binding, LeafBinding, PartsBinding, TransformBinding, bind, binds
+lazy from nestcodec.schemas.bindings.base import Structure
+lazy from nestcodec.schemas.bindings.instructions import Instruction
+lazy from nestcodec.schemas.from_schema import from_schema
+lazy from nestcodec.schemas.paths import Span
+lazy from nestcodec.schemas.statistics import Statistics
+lazy from nestcodec.training.fit import fit
+lazy from nestcodec.training.objective import Objective
+lazy from nestcodec.training.optimiser import eigenbasis_adam
+lazy from nestcodec.training.refit import refit
+lazy from nestcodec.training.trainer import Batcher, Trainer
 
-# Names are imported on first use, so that `nestcodec --help` does not wait for JAX.
-_HOMES = {
-    "codecs": "CategoricalCodec Codec Context Draw EitherCodec Exact LeafCodec ListCodec NumericalCodec OptionalCodec "
-    "Plan Socket StructCodec WrapperCodec exact_values key_codec text_codec",
-    "codecs.plan": "Action",
-    "codecs.protocol": "FIXED",
-    "codecs_causal": "Block CausalStructCodec",
-    "evaluation": "evaluate",
-    "files": "read write",
-    "intervals": "confidence_interval",
-    "model": "Model load",
-    "nn.noise": "Noise",
-    "queries.effects.follow_up": "RestrictedMean Risk",
-    "queries.values": "PerRecord Policy Range Shift",
-    "related": "Child nest unnest",
-    "schemas.bindings": "Binding LeafBinding PartsBinding TransformBinding bind binds",
-    "schemas.bindings.base": "Structure",
-    "schemas.bindings.instructions": "Instruction",
-    "schemas.from_schema": "from_schema",
-    "schemas.paths": "Span",
-    "schemas.statistics": "Statistics",
-    "training.fit": "fit",
-    "training.objective": "Objective",
-    "training.optimiser": "eigenbasis_adam",
-    "training.refit": "refit",
-    "training.trainer": "Batcher Trainer",
-}
 __all__ = [
     "FIXED",
     "Action",
@@ -136,14 +106,3 @@ __all__ = [
     "unnest",
     "write",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'nestcodec' has no attribute {name!r}")
-    home = next((module for module, names in _HOMES.items() if name in names.split()), None)
-    return import_module(f"nestcodec.{name}") if home is None else getattr(import_module(f"nestcodec.{home}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

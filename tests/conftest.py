@@ -14,11 +14,7 @@ from nestcodec.runtime import compiled
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tests mostly compile, so their queries and single operations take the quickest compiler, as brief fits do.
 compiled.MOST_EFFORT = Effort.NONE
-flags = [
-    "--xla_backend_optimization_level=0",
-    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
-]
-os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0".strip()
 
 # The same examples on every run, and no limit that a busy machine could break.
 settings.register_profile(

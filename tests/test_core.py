@@ -17,7 +17,7 @@ def records(n, seed):
     x, lengths = rng.normal(size=n), rng.geometric(0.4, n) - 1
     items = pa.StructArray.from_arrays([rng.normal(-np.repeat(x, lengths))], ["z"])
     y = pa.array(rng.normal(2 * x), mask=rng.random(n) < 0.2)
-    return pa.table({"x": x, "y": y, "items": pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), items)})
+    return pa.table({"x": x, "y": y, "items": pa.ListArray.from_arrays(np.append([0], lengths.cumsum()), items)})
 
 
 @pytest.fixture(scope="module")

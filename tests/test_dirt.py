@@ -81,7 +81,7 @@ def test_four_corrupt_records_change_no_choice_in_a_flat_table(seed):
 def test_four_corrupt_records_change_no_choice_in_lists(seed):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(2, 9, 400)
-    offsets, n = np.append(0, np.cumsum(lengths)), lengths.sum()
+    offsets, n = np.append([0], np.cumsum(lengths)), lengths.sum()
     waits = np.cumsum(rng.geometric(0.05, n))
     days = np.repeat(rng.normal(9000, 300, 400).astype(int) - waits[offsets[:-1]], lengths) + waits
     items = {"day": START + days * DAY, "paid": rng.lognormal(2, 1, n).round(2), "stars": rng.integers(1, 6, n)}
@@ -227,7 +227,7 @@ def test_dirty_records_move_with_their_causes_and_can_be_filled(model, data):
 def test_exceptions_to_a_lists_order_and_grid_come_at_their_rate():
     rng = np.random.default_rng(0)
     lengths = rng.integers(4, 12, 1500)
-    offsets, n = np.append(0, lengths.cumsum()), lengths.sum()
+    offsets, n = np.append([0], lengths.cumsum()), lengths.sum()
     days = np.cumsum(np.where(rng.random(n) < 0.01, -1, 1) * rng.geometric(0.1, n))
     days += np.repeat(rng.integers(300, size=1500) - days[offsets[:-1]], lengths)
     seconds = 86_400 * days + (rng.random(n) < 0.02) * rng.integers(1, 86_400, n)

@@ -115,7 +115,7 @@ def test_only_what_comes_before_is_adjusted_for():
     age[0] = 1e9
     data = {
         "person": pa.StructArray.from_arrays([pa.array(age, mask=is_unknown)], ["age"]),
-        "costs": pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), costs),
+        "costs": pa.ListArray.from_arrays(np.append([0], lengths.cumsum()), costs),
         **{"i": i, "t": t, "m": m, "y": y, "c": t + y + rng.normal(size=n)},
     }
     graph = [(cause, effect) for cause in ("person", "costs") for effect in "ty"] + ["it", "tm", "my", "tc", "yc"]

@@ -165,7 +165,7 @@ def wards(n, dose=None, cough=None, seed=0):
     stays = pa.StructArray.from_arrays([outcome, care, stress], ["outcome", "care", "stress"])
     return pa.table(
         {
-            "stays": pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype("int32"), stays),
+            "stays": pa.ListArray.from_arrays(np.append([0], np.cumsum(counts)).astype("int32"), stays),
             "patient": pa.StructArray.from_arrays([coughs, smoker], ["cough", "smoker"]),
         }
     )

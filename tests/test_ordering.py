@@ -24,7 +24,9 @@ def trips(n=400):
             "total": (fare + tip).round(2),
             "distance": distance,
             "end": start + (200 * distance * rng.lognormal(0, 0.2, n)).astype(int),
-            "stops": pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), pa.record_batch(stops).to_struct_array()),
+            "stops": pa.ListArray.from_arrays(
+                np.append([0], lengths.cumsum()), pa.record_batch(stops).to_struct_array()
+            ),
             "tip": tip,
             "seats": rng.integers(1, 5, n),
             "start": start,

@@ -98,7 +98,7 @@ def test_lists_keep_their_lengths_and_their_order_to_the_millisecond():
     events = pa.StructArray.from_arrays(
         [pa.array(times, pa.timestamp("ms"), mask=RNG.random(len(times)) < 0.1)], ["at"]
     )
-    data = pa.table({"events": pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype("int32"), events)})
+    data = pa.table({"events": pa.ListArray.from_arrays(np.append([0], np.cumsum(lengths)).astype("int32"), events)})
     ours = nc.fit(data, seed=0).sample(5000, seed=0)["events"].combine_chunks()
     counts = np.bincount(pc.list_value_length(ours))
     assert counts[[0, 1, 10, 15]].sum() >= 4995

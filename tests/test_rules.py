@@ -25,7 +25,7 @@ def checks(*tables):
 
 def lists(lengths, **fields):
     items = pa.StructArray.from_arrays([pa.array(values) for values in fields.values()], list(fields))
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), items)
+    return pa.ListArray.from_arrays(np.append([0], np.cumsum(lengths)), items)
 
 
 def inputs(n, rng):

@@ -95,7 +95,7 @@ def test_a_fit_that_blows_up_goes_back_and_slows_down():
 
 
 def test_one_long_list_does_not_pad_every_batch():
-    sizes = np.column_stack([np.ones(5000, int), np.append(np.full(4999, 2), 5000)])
+    sizes = np.column_stack([np.ones(5000, int), np.append(np.full(4999, 2), [5000])])
     runs = list(cut(sizes, np.arange(5000), capacities_for(sizes, 512)))
     assert np.array_equal(np.concatenate([rows for rows, _ in runs]), np.arange(5000))
     assert all((sizes[rows].sum(axis=0) <= shape).all() for rows, shape in runs)

@@ -35,4 +35,4 @@ def patients(n, seed=0):
 
 
 def _lists(lengths, fields):
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)), pa.record_batch(fields).to_struct_array())
+    return pa.ListArray.from_arrays(np.append([0], np.cumsum(lengths)), pa.record_batch(fields).to_struct_array())

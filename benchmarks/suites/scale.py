@@ -37,7 +37,7 @@ def fields(size: int) -> Iterator[pa.Table]:
 
 def _lists(items: pa.Array, mean: float, rng: np.random.Generator) -> pa.Array:
     ends = np.cumsum(rng.integers(mean // 2, mean * 3 // 2 + 1, len(items)))
-    return pa.ListArray.from_arrays(np.append(0, ends[ends <= len(items)]).astype(np.int32), items)
+    return pa.ListArray.from_arrays(np.append([0], ends[ends <= len(items)]).astype(np.int32), items)
 
 
 def length(size: int) -> Iterator[pa.Table]:

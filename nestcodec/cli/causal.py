@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy import pyarrow as pa
 
 import nestcodec as nc
 from nestcodec.cli import options, questions
 from nestcodec.cli.options import INPUT
 from nestcodec.cli.transfer import check_output, records_for, write_with_progress
+lazy from nestcodec.cli import assignments
+lazy from nestcodec.cli.assignments import interventions
+lazy from nestcodec.cli.assignments import outcome as read_outcome
 
 _records_option = click.option("--records", type=INPUT, help="Average over these records, such as the treated.")
 
@@ -20,9 +24,6 @@ def _show(result: Any, as_json: bool) -> None:
 
 
 def _question(schema: Any, outcome: str, do: tuple[str, ...], versus: tuple[str, ...]) -> tuple[Any, Any, Any]:
-    from nestcodec.cli.assignments import interventions
-    from nestcodec.cli.assignments import outcome as read_outcome
-
     return read_outcome(outcome, schema), interventions(do, schema), interventions(versus, schema, "--versus")
 
 
@@ -52,8 +53,6 @@ def counterfactual(
     \b
         nestcodec counterfactual patients.model patients.parquet --do visits.treated=false -o untreated.parquet
     """
-    from nestcodec.cli import assignments
-
     if not do and do_file is None:
         raise click.UsageError("Give the intervention with --do or --do-file.")
     model = nc.load(model_file)
@@ -154,8 +153,6 @@ def effect_by_record(
     \b
         nestcodec effect-by-record trial.model re78 applicants.csv --do treat=1 --versus treat=0 -o effects.csv
     """
-    import pyarrow as pa
-
     check_output(output, model_file, records)
     model = nc.load(model_file)
     table = records_for(model.schema, records, reading).to_table()

@@ -10,6 +10,10 @@ from nestcodec.cli import options, questions
 from nestcodec.cli.causal import _question, _records_option, _show
 from nestcodec.cli.options import INPUT
 from nestcodec.cli.transfer import records_for
+lazy from nestcodec.cli import assignments
+lazy from nestcodec.files import refuse_overwriting_inputs
+lazy from nestcodec.report import write_effect_report
+lazy from nestcodec.subjects.panel import Panel
 
 
 @click.command()
@@ -54,11 +58,6 @@ def interval(
         nestcodec interval visits.csv event --graph graph.dot --subject person --by 6 --censoring rows \\
             --do treated=true --versus treated=false --report effect.html
     """
-    from nestcodec.cli import assignments
-    from nestcodec.files import refuse_overwriting_inputs
-    from nestcodec.report import write_effect_report
-    from nestcodec.subjects.panel import Panel
-
     if report is not None:
         refuse_overwriting_inputs(report, [data, records, fitting["graph"]])
     table = nc.read(data, **reading)

@@ -9,6 +9,8 @@ import click
 import nestcodec as nc
 from nestcodec.cli import options
 from nestcodec.cli.options import FILE, INPUT
+lazy from nestcodec.files import refuse_overwriting_inputs
+lazy from nestcodec.report import write_report
 
 _holdout_option = click.option("--holdout", type=INPUT, help="Real records that the model never saw, as a yardstick.")
 _target_option = click.option("--target", help="A field to predict, to measure the synthetic records' utility.")
@@ -67,9 +69,6 @@ def report(
     \b
         nestcodec report train.csv synthetic.csv --holdout test.csv --model people.model -o report.html
     """
-    from nestcodec.files import refuse_overwriting_inputs
-    from nestcodec.report import write_report
-
     refuse_overwriting_inputs(output, [real, synthetic, holdout, model_file])
     first, second, third = (path and nc.read(path, **reading) for path in (real, synthetic, holdout))
     model = None if model_file is None else nc.load(model_file)

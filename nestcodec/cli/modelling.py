@@ -11,6 +11,10 @@ from nestcodec.cli import options
 from nestcodec.cli.options import INPUT
 from nestcodec.cli.transfer import check_output, records_for, write_with_progress
 from nestcodec.errors import NestcodecError
+lazy from nestcodec.cli import assignments
+lazy from nestcodec.cli.demo import run
+lazy from nestcodec.files import refuse_overwriting_inputs, scan
+lazy from nestcodec.files.atomic import check_destination
 
 
 @click.command()
@@ -38,9 +42,6 @@ def fit(
         nestcodec fit invoices.csv --subject customer_id --order-by date --public country -o invoices.model
         nestcodec fit trial.csv --graph graph.dot --others causes -o trial.model
     """
-    from nestcodec.files import refuse_overwriting_inputs, scan
-    from nestcodec.files.atomic import check_destination
-
     refuse_overwriting_inputs(output, [data, validation, fitting["graph"]])
     check_destination(output)
     dataset = scan(data, **reading)
@@ -98,8 +99,6 @@ def sample(
         nestcodec sample people.model --given 'age>=65' --given sex=Female -o older.csv
         nestcodec sample patients.model --do visits.treated=true --do age+=5 -o treated.parquet
     """
-    from nestcodec.cli import assignments
-
     part, _, parts = shard.partition("/")
     if not (part.isdecimal() and parts.isdecimal() and 1 <= int(part) <= int(parts)):
         raise NestcodecError(f"--shard takes I/K with I from 1 to K, such as 2/8, not {shard!r}.")
@@ -151,8 +150,6 @@ def demo(save: Path | None) -> None:
     \b
         nestcodec demo --save clinic
     """
-    from nestcodec.cli.demo import run
-
     click.echo(run(save))
 
 

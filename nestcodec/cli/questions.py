@@ -3,15 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy import pyarrow as pa
 
 import nestcodec as nc
 from nestcodec.cli.options import Command, _with_options
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy from nestcodec.cli import assignments
+lazy from nestcodec.expressions import read as read_expression
+lazy from nestcodec.files import parse_value
+lazy from nestcodec.queries.effects.outcomes import equality
+lazy from nestcodec.schemas.types import record_type
 
 given_option = click.option(
     "--given",
@@ -40,13 +43,8 @@ def follow_up_options(command: Command) -> Command:
     return _with_options(command, options)
 
 
-def subgroup(texts: Sequence[str], schema: "pa.Schema") -> Any:
+def subgroup(texts: Sequence[str], schema: pa.Schema) -> Any:
     """Read --given: as `sample` does if it can be, with a FIELD=VALUE, and otherwise as conditions that all hold."""
-    from nestcodec.cli import assignments
-    from nestcodec.expressions import read as read_expression
-    from nestcodec.queries.effects.outcomes import equality
-    from nestcodec.schemas.types import record_type
-
     read = {text: assignments.outcome(text, schema) for text in texts}
     if values := [text for text, one in read.items() if isinstance(one, Mapping)]:
         with suppress(nc.NestcodecError):
@@ -58,19 +56,13 @@ def subgroup(texts: Sequence[str], schema: "pa.Schema") -> Any:
     return " and ".join(f"({text})" for text in parts) if len(parts) > 1 else next(iter(parts), None)
 
 
-def marks(texts: Sequence[str], schema: "pa.Schema") -> list[Any] | None:
+def marks(texts: Sequence[str], schema: pa.Schema) -> list[Any] | None:
     """Read --censoring, in which FIELD=VALUE is a condition too."""
-    from nestcodec.cli import assignments
-
     return [assignments.outcome(text, schema) for text in texts] or None
 
 
 def horizon(text: str) -> Any:
     """Read a number, or else a length of time, or else leave a date to be read in its field's type."""
-    import pyarrow as pa
-
-    from nestcodec.files import parse_value
-
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
             return int(number) if number.is_integer() else number

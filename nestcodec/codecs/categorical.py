@@ -114,7 +114,7 @@ class CategoricalCodec(LeafCodec):
         sizes = (self._classes, CLASSES_WORTH_A_COMPILATION), (self.dependencies.size, ENTRIES_WORTH_A_COMPILATION)
         return Family(("categorical", self.vector_size), sizes)
 
-    def padded(self, siblings: Sequence["CategoricalCodec"]) -> "CategoricalCodec":
+    def padded(self, siblings: Sequence[CategoricalCodec]) -> CategoricalCodec:
         codec = replace(self, padding=self.sizes.covering(*(sibling.sizes for sibling in siblings)))
         dependencies = self.dependencies.padded(sibling.dependencies for sibling in siblings)
         return replace(codec, vector_size=codec.embedding_size, dependencies=dependencies)

@@ -20,7 +20,7 @@ class Exact(NamedTuple):
     known: Array
 
     @staticmethod
-    def unknown(shape: tuple[int, ...]) -> "Exact":
+    def unknown(shape: tuple[int, ...]) -> Exact:
         return Exact(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
 
     @property
@@ -44,7 +44,7 @@ class Context(NamedTuple):
     references: tuple[Tree, ...] = ()
     previous: Tree = None
 
-    def at(self, rows: Array) -> "Context":
+    def at(self, rows: Array) -> Context:
         """Give these rows. The items of a memory stay where they are, however many rows share them."""
         return take(self, rows)
 

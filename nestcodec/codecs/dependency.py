@@ -119,7 +119,7 @@ class Dependencies:
     def size(self) -> int:
         return sum(len(one.allowed) for one in self.each)
 
-    def padded(self, siblings: Iterable["Dependencies"]) -> "Dependencies":
+    def padded(self, siblings: Iterable[Dependencies]) -> Dependencies:
         return replace(self, padding=_covering({sibling.needs for sibling in siblings}))
 
     def tables(self, references: Sequence[Path], classes: int) -> dict[str, Tree]:
@@ -202,7 +202,7 @@ def _table(one: Dependency, needs: Needs, references: Sequence[Path], classes: i
         table["breaks"] = np.stack([padded(breaks, needs.breaks, np.inf) for breaks in each])
     if needs.values:
         values = np.full(len(keys), np.nan) if one.values is None else one.values
-        table["values"] = np.stack(Number.split(np.append(values, np.nan)[order]))
+        table["values"] = np.stack(Number.split(np.append(values, [np.nan])[order]))
     if needs.made_up:
         table["made_up"] = np.stack(Number.split(np.zeros(MADE_UP) if one.made_up is None else one.made_up))
     return table

@@ -45,7 +45,7 @@ class EitherCodec(Codec):
     def children(self) -> Mapping[str, Codec]:
         return {"frequent": self.labels, "otherwise": self.other}
 
-    def with_children(self, children: Mapping[str, Any]) -> "EitherCodec":
+    def with_children(self, children: Mapping[str, Any]) -> EitherCodec:
         return replace(self, labels=children["frequent"], other=children["otherwise"])
 
     def parts(self, params: Params, d: Labelled) -> Mapping[str, Part]:
@@ -69,7 +69,7 @@ class EitherCodec(Codec):
         sizes = (length, _CHARACTERS_WORTH_A_COMPILATION), (classes, _CLASSES_WORTH_A_COMPILATION)
         return Family(("text", self.labels.family.key, letters.key), sizes)
 
-    def padded(self, siblings: Sequence["EitherCodec"]) -> "EitherCodec":
+    def padded(self, siblings: Sequence[EitherCodec]) -> EitherCodec:
         if len(siblings) == 1:
             return self
         labels = self.labels.padded([sibling.labels for sibling in siblings])

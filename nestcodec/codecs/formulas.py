@@ -34,10 +34,10 @@ class Formula:
     """
 
     function: str
-    operands: tuple["Formula", ...] = ()
+    operands: tuple[Formula, ...] = ()
     value: Any = None
 
-    def walk(self) -> Iterator["Formula"]:
+    def walk(self) -> Iterator[Formula]:
         yield self
         for operand in self.operands:
             yield from operand.walk()
@@ -60,7 +60,7 @@ class Formula:
         """Give the fixed parameters of each node that has any, in the order of `walk`."""
         return [_table(node, references) for node in self.walk() if node.value is not None]
 
-    def evaluate(self, tables: list[Array], references: Sequence[Path], context: Context, error: Array) -> "Computed":
+    def evaluate(self, tables: list[Array], references: Sequence[Path], context: Context, error: Array) -> Computed:
         """Call this inside `in_64_bits`. `error` is the relative error of the inputs."""
         named = dict(zip(references, context.references, strict=False)) if self.reads_lists else None
         return _Evaluation(iter(tables), context, named, error).of(self)
@@ -80,7 +80,7 @@ class Computed(NamedTuple):
     value: Array  # NaN where it is unknown
     error: Array  # how far from it the data's own arithmetic may have come
 
-    def rounded(self, towards: Array | int) -> "Computed":
+    def rounded(self, towards: Array | int) -> Computed:
         """Round up, down or to the nearest, by the sign of `towards`. On a border the data may have gone either way."""
         nudge = jnp.minimum(self.error, _MOST_NUDGE)
         sign = jnp.where(towards == 0, jnp.where(self.value < 0, -1, 1), -jnp.sign(towards))

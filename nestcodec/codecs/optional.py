@@ -72,7 +72,7 @@ class OptionalCodec(Codec):
     def children(self) -> Mapping[str, Codec]:
         return {"": self.inner}
 
-    def with_children(self, children: Mapping[str, Codec]) -> "OptionalCodec":
+    def with_children(self, children: Mapping[str, Codec]) -> OptionalCodec:
         return replace(self, inner=children[""])
 
     def parts(self, params: Params, d: Nullable) -> Mapping[str, Part]:

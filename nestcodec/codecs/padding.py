@@ -14,7 +14,7 @@ class Sizes(NamedTuple):
     classes: int = 0
     knots: int = 0
 
-    def covering(self, *others: "Sizes") -> "Sizes":
+    def covering(self, *others: Sizes) -> Sizes:
         return Sizes(*map(max, zip(self, *others, strict=True)))
 
 

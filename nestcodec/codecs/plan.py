@@ -94,10 +94,10 @@ class Plan:
         """Whether any value can come from the host, rather than from a draw."""
         return self.instructions is not None or self.factual is not None
 
-    def but(self, **changes: Any) -> "Plan":
+    def but(self, **changes: Any) -> Plan:
         return replace(self, **changes)
 
-    def narrowed(self, narrow: Callable[[Tree], Tree]) -> "Plan":
+    def narrowed(self, narrow: Callable[[Tree], Tree]) -> Plan:
         """Give the plan for a part of the value. `narrow` finds that part in any tree shaped like the value."""
         factual = self.factual
         if factual is not None:
@@ -105,14 +105,14 @@ class Plan:
         instructions = None if self.instructions is None else narrow(self.instructions)
         return self.but(instructions=instructions, factual=factual, skipped=frozenset())
 
-    def part(self, name: str, *parents: "Draw") -> "Plan":
+    def part(self, name: str, *parents: Draw) -> Plan:
         """Give the plan for the child `name`, which is disturbed wherever one of the draws of its `parents` changed."""
         plan = self.narrowed(itemgetter(name))
         for parent in parents:
             plan = plan.after(parent.report.changed)
         return plan
 
-    def after(self, changed: Array) -> "Plan":
+    def after(self, changed: Array) -> Plan:
         return self if self.disturbed is None else self.but(disturbed=self.disturbed | changed)
 
 
@@ -127,11 +127,11 @@ class Report(NamedTuple):
     overflowed: Array  # lists outgrew their space, so the call must be repeated with fewer rows or more capacity
 
     @staticmethod
-    def quiet(rows: int) -> "Report":
+    def quiet(rows: int) -> Report:
         no = jnp.zeros(rows, bool)
         return Report(jnp.zeros(rows), jnp.ones(rows), jnp.ones(rows), no, no, no)
 
-    def merge(self, other: "Report", where: Array | bool = True) -> "Report":
+    def merge(self, other: Report, where: Array | bool = True) -> Report:
         return Report(
             self.log_weight + jnp.where(where, other.log_weight, 0.0),
             jnp.minimum(self.set_typicality, jnp.where(where, other.set_typicality, 1.0)),
@@ -154,7 +154,7 @@ class Draw(NamedTuple):
     report: Report
 
     @staticmethod
-    def of_parts(draws: Mapping[str, "Draw"], embedding: Array) -> "Draw":
+    def of_parts(draws: Mapping[str, Draw], embedding: Array) -> Draw:
         """Join the draws of a composite's children."""
         sources = {name: draw.source for name, draw in draws.items()}
         return Draw(

@@ -51,7 +51,7 @@ def total_loss(losses: Tree) -> Array:
 class Part(NamedTuple):
     """A child as it is run, with its own parameters and distribution."""
 
-    codec: "Codec"
+    codec: Codec
     params: Params
     distribution: Tree
 
@@ -129,13 +129,13 @@ class Codec(ABC):
         return False
 
     @property
-    def children(self) -> Mapping[str, "Codec"]:
+    def children(self) -> Mapping[str, Codec]:
         """The codecs inside. An only child with no name is printed on its parent's line."""
         settings: Any = self
         names = [field.name for field in dataclasses.fields(settings)] if dataclasses.is_dataclass(settings) else []
         return {name: child for name in names if isinstance(child := getattr(self, name), Codec)}
 
-    def with_children(self, children: Mapping[str, "Codec"]) -> Self:
+    def with_children(self, children: Mapping[str, Codec]) -> Self:
         settings: Any = self
         return dataclasses.replace(settings, **children) if children else self
 
@@ -143,7 +143,7 @@ class Codec(ABC):
         """Split the parameters and a distribution among the children."""
         return {name: Part(child, params[name], d[name]) for name, child in self.children.items()}
 
-    def field_codecs(self, path: Path = ()) -> Iterator[tuple[Path, "Codec"]]:
+    def field_codecs(self, path: Path = ()) -> Iterator[tuple[Path, Codec]]:
         """Give this codec and each one inside it, with the path of the field that it models. Only structs add names."""
         yield path, self
         for child in self.children.values():

@@ -94,7 +94,7 @@ class Ties:
             return None
         return tuple(formula.shape for formula in self.needs.formulas), *self.needs[1:]
 
-    def padded(self, siblings: Sequence["Ties"]) -> "Ties":
+    def padded(self, siblings: Sequence[Ties]) -> Ties:
         formulas, *flags = zip(*{id(sibling.needs): sibling.needs for sibling in siblings}.values(), strict=True)
         return replace(self, padding=Needs(_covering(formulas), *map(any, flags)))
 

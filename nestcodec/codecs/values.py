@@ -36,7 +36,7 @@ class Number(NamedTuple):
     fine: Array
 
     @staticmethod
-    def split(values: Array) -> "Number":
+    def split(values: Array) -> Number:
         """Round 64-bit floats to pairs, on the host."""
         coarse = np.asarray(values, np.float32)
         return Number(coarse, np.asarray(values - coarse.astype(np.float64), np.float32))
@@ -44,10 +44,10 @@ class Number(NamedTuple):
     def joined(self) -> np.ndarray:
         return np.asarray(self.coarse, np.float64) + np.asarray(self.fine, np.float64)
 
-    def minus(self, other: "Number") -> Array:
+    def minus(self, other: Number) -> Array:
         return (self.coarse - other.coarse) + (self.fine - other.fine)
 
-    def plus(self, other: "Number") -> "Number":
+    def plus(self, other: Number) -> Number:
         """Add without losing the rounding error (Knuth's two-sum)."""
         total = self.coarse + other.coarse
         part = total - self.coarse

@@ -71,7 +71,7 @@ class CausalGraph:
     effects: tuple[str, ...] = ()
 
     @staticmethod
-    def over_siblings(graph: Any) -> "CausalGraph":
+    def over_siblings(graph: Any) -> CausalGraph:
         """Read a graph whose nodes are the names of one struct's own fields."""
         nodes, edges = nodes_and_edges(graph)
         return CausalGraph(

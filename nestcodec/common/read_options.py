@@ -54,7 +54,7 @@ class ReadOptions:
             raise NestcodecError(f"The option earliest_year takes a year such as 1950, not {self.earliest_year}.")
 
     @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "ReadOptions":
+    def from_keywords(cls, keywords: dict[str, Any]) -> ReadOptions:
         known = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - known:
             raise NestcodecError(f"There is no reading option {name!r}. {suggestion(name, known)}")

@@ -16,7 +16,7 @@ def clock_changes(zone: str | None, first_day: int, last_day: int) -> tuple[np.n
     moments = np.append(days[0], (changing[:, None] + np.arange(0, SECONDS_A_DAY + 1, ZONE_STEP)).ravel())
     offsets = _offsets(moments, zone)
     changes = np.flatnonzero(np.diff(offsets)) + 1
-    return moments[changes], offsets[np.append(0, changes)]
+    return moments[changes], offsets[np.append([0], changes)]
 
 
 def _offsets(seconds: np.ndarray, zone: str | None) -> np.ndarray:

@@ -47,7 +47,7 @@ class Column:
         return self.name, self.is_presence
 
     @property
-    def presence(self) -> "Column":
+    def presence(self) -> Column:
         numbers = np.where(self.numbers == MISSING, MISSING, 0.0)
         return replace(self, is_presence=True, is_class=False, numbers=numbers, breaks=np.zeros(0), is_stepwise=True)
 

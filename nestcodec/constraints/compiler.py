@@ -36,24 +36,24 @@ class Sum:
     constant: Fraction = Fraction(0)
 
     @staticmethod
-    def of(function: str, *operands: "Sum", value: object = None) -> "Sum":
+    def of(function: str, *operands: Sum, value: object = None) -> Sum:
         return Sum({Formula(function, tuple(operand.bare for operand in operands), value): Fraction(1)})
 
-    def __add__(self, other: "Sum | Fraction | int") -> "Sum":
+    def __add__(self, other: Sum | Fraction | int) -> Sum:
         other = other if isinstance(other, Sum) else Sum({}, Fraction(other))
         terms = {term: self.terms.get(term, 0) + other.terms.get(term, 0) for term in (*self.terms, *other.terms)}
         return Sum({term: Fraction(weight) for term, weight in terms.items()}, self.constant + other.constant)
 
-    def __mul__(self, factor: Fraction | int) -> "Sum":
+    def __mul__(self, factor: Fraction | int) -> Sum:
         return Sum({term: weight * factor for term, weight in self.terms.items()}, self.constant * factor)
 
-    def __sub__(self, other: "Sum") -> "Sum":
+    def __sub__(self, other: Sum) -> Sum:
         return self + other * -1
 
-    def __floordiv__(self, divisor: int) -> "Sum":
+    def __floordiv__(self, divisor: int) -> Sum:
         return Sum.of("floor", self * Fraction(1, divisor))
 
-    def __mod__(self, divisor: int) -> "Sum":
+    def __mod__(self, divisor: int) -> Sum:
         return self - self // divisor * divisor
 
     @property
@@ -64,7 +64,7 @@ class Sum:
     def bare(self) -> Formula:
         return next(iter(self.terms)) if list(self.terms.values()) == [1] and not self.constant else self.formula
 
-    def factored(self) -> tuple[Fraction, "Sum"]:
+    def factored(self) -> tuple[Fraction, Sum]:
         """Take the first weight out, which keeps a product within the range of 32 bits."""
         factor = abs(next(iter(self.terms.values()))) or Fraction(1)
         return factor, self * (1 / factor)
@@ -132,7 +132,7 @@ class Compiler:
         if labels is None or not is_string(labels.type):
             raise CannotCompute
         marks = np.asarray(pc.is_in(labels, pa.array(texts, labels.type)), float)
-        return Sum.of("table", number, value=(np.arange(len(labels)) + 0.5, np.append(0.0, marks)))
+        return Sum.of("table", number, value=(np.arange(len(labels)) + 0.5, np.append([0.0], marks)))
 
     def _lists_to(self, name: str) -> int:
         """Count the lists that hold a field but not the subject."""
@@ -161,7 +161,7 @@ class Compiler:
         if labels is None or not (is_quantity(labels.type) or pa.types.is_boolean(labels.type)):
             raise CannotCompute
         values = raw(labels.cast(pa.int8()) if pa.types.is_boolean(labels.type) else labels) * seconds_a_tick(leaf.type)
-        return Sum.of("table", number, value=(np.arange(len(labels)) + 0.5, np.append(np.nan, values)))
+        return Sum.of("table", number, value=(np.arange(len(labels)) + 0.5, np.append([np.nan], values)))
 
     def _summary(self, expression: Expression, depth: int) -> Sum:
         function, (inner,) = expression.function, expression.operands

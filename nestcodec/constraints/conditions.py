@@ -103,7 +103,7 @@ def _kinds(tree: Tree, rule: Rule, name: str) -> _Kinds | None:
     else:
         return None
     is_drawn = np.append(isinstance(site.binding, OptionalBinding), is_drawn)
-    return _Kinds(column, np.append(MISSING, numbers), pa.concat_arrays([pa.nulls(1, values.type), values]), is_drawn)
+    return _Kinds(column, np.append([MISSING], numbers), pa.concat_arrays([pa.nulls(1, values.type), values]), is_drawn)
 
 
 def _ranges(leaf: NumberBinding, uses: Sequence[Expression]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -143,9 +143,9 @@ def _table(tree: Tree, subject: _Kinds, inputs: Sequence[_Kinds], allowed: np.nd
         is_single = widths <= (1 if leaf.grid.whole else 3 * _NEAR * abs(numbers[1:]) + 1e-19)
         if not leaf.marginal.closed and (allowed[~other, 1:] & ~(is_single & np.isin(numbers[1:], atoms))).any():
             return None
-        allowed = allowed[:, np.append(0, 1 + subject.column.cells_of(atoms))]
-        numbers, may_be = np.append(MISSING, atoms), np.append(may_be[0], np.ones(len(atoms), bool))
+        allowed = allowed[:, np.append([0], 1 + subject.column.cells_of(atoms))]
+        numbers, may_be = np.append([MISSING], atoms), np.append(may_be[0], np.ones(len(atoms), bool))
     if len(allowed) > MOST_ENTRIES or not ((allowed & may_be).any(axis=1) | other).all():
         return None
     allowed = np.vstack([np.column_stack([allowed, other]), np.ones(len(numbers) + 1, bool)])
-    return Table(tuple(one.column for one in inputs), subject.column, cells, np.append(numbers, OTHER), allowed)
+    return Table(tuple(one.column for one in inputs), subject.column, cells, np.append(numbers, [OTHER]), allowed)

@@ -55,7 +55,7 @@ class Choices(NamedTuple):
     finds: bool = True
 
     @staticmethod
-    def read(rules: Rules, root: pa.DataType) -> "Choices":
+    def read(rules: Rules, root: pa.DataType) -> Choices:
         """`root` is the plain type of the records."""
         wishes = _as_mapping(rules)
         if wishes.get(EVERY_RULE) is False and is_path(EVERY_RULE, root):

@@ -103,7 +103,7 @@ class _Keeper:
         if claim.rule.condition.function == "==" and first.is_class and claim.dependent.is_class:
             other, own = (self.tree.sites[column.name].leaf for column in (first, claim.dependent))
             if other.type == own.type:
-                return tables.equality(exact, np.append(RARE, own.encode(other.labels).number))
+                return tables.equality(exact, np.append([RARE], own.encode(other.labels).number))
         if len(claim.determinants) > 1 or first.is_class or first.is_presence or claim.is_partial:
             return exact
         leaf = self.tree.sites[first.name].leaf

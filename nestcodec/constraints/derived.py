@@ -40,7 +40,7 @@ class DerivedBinding(NumberBinding):
     kind = "derived number"
 
     @classmethod
-    def of(cls, number: Binding, **settings: Any) -> "DerivedBinding":
+    def of(cls, number: Binding, **settings: Any) -> DerivedBinding:
         return cls(**{own.name: getattr(number, own.name) for own in fields(NumberBinding)}, **settings)
 
     @property

@@ -35,7 +35,7 @@ class Equation(NamedTuple):
     reach: Expression | None = None
 
     @staticmethod
-    def of(condition: Expression) -> "Equation | None":
+    def of(condition: Expression) -> Equation | None:
         function, operands = condition.function, condition.operands
         if function == "==":
             return Equation(operands[0], operands[1])

@@ -239,7 +239,7 @@ def _end(tree: Tree, name: str, rule: Rule) -> bool:
     condition = call("not", reading(rule.condition, field(name)))
     rate = count and min(count / np.sum(evaluate(condition, tree.rows_of(name)) == 1), 0.99)
     changes, null_ends = np.flatnonzero(table[1:] != table[:-1]) + 1, bool(ends(pa.nulls(1, leaf.type))[0])
-    breaks, table = probes[changes] - 0.5, table[np.append(0, changes)]
+    breaks, table = probes[changes] - 0.5, table[np.append([0], changes)]
     _add(tree, name, "endings", Ending(_from_item(tree, name), str(condition), breaks, table, null_ends, float(rate)))
     site.remark(stated(rule, share))
     return True

@@ -39,9 +39,9 @@ class Table:
     def entries(self, cells: Sequence[np.ndarray] | None = None) -> np.ndarray:
         """Give the entry of these cells of the inputs, or else of each training row."""
         keys, wanted = key_of(self.cells), key_of([own.cells for own in self.inputs] if cells is None else cells)
-        order = np.append(np.argsort(keys), len(keys))
+        order = np.append(np.argsort(keys), [len(keys)])
         found = order[np.searchsorted(keys[order[:-1]], wanted)]
-        return np.where(np.append(keys, 0)[found] == wanted, found, len(keys))
+        return np.where(np.append(keys, [0])[found] == wanted, found, len(keys))
 
     def places(self, numbers: np.ndarray) -> np.ndarray:
         """Give the outcome that each of the subject's numbers counts as."""
@@ -53,7 +53,7 @@ class Table:
         """[R]."""
         return _are_pooled(self.inputs, self.cells)
 
-    def keeping(self, entries: np.ndarray) -> "Table":
+    def keeping(self, entries: np.ndarray) -> Table:
         return replace(self, cells=self.cells[:, entries], allowed=self.allowed[np.append(entries, True)])
 
 
@@ -70,7 +70,7 @@ class _Pairs(NamedTuple):
     of_row: np.ndarray
 
     @staticmethod
-    def of(keys: np.ndarray, values: np.ndarray) -> "_Pairs":
+    def of(keys: np.ndarray, values: np.ndarray) -> _Pairs:
         distinct, value = np.unique(values, return_inverse=True)
         pairs, which, counts = np.unique(keys * len(distinct) + value, return_inverse=True, return_counts=True)
         keys, value = np.divmod(pairs, max(len(distinct), 1))
@@ -152,7 +152,7 @@ def inverse(table: Table, options: np.ndarray) -> Table:
     allowed = table.allowed[table.entries([determinant.cells_of(outcomes)])].T
     cells, which = np.unique(dependent.cells_of(table.outcomes[:-1]), return_inverse=True)
     merged = np.zeros((len(cells) + 1, len(outcomes)), bool)
-    np.logical_or.at(merged, np.append(which, len(cells)), allowed)
+    np.logical_or.at(merged, np.append(which, [len(cells)]), allowed)
     # A number that is no atom could fall on one. So those are kept for dependents that nothing else explains.
     merged[:-1, -1] &= ~merged[:-1, 1:-1].any(axis=1) | merged[:-1, 1:-1].all(axis=1)
     return Table((dependent,), determinant, cells[None], outcomes, merged)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,12 @@ from nestcodec.evaluation.frames import REAL, Frame, frame_of, without
 from nestcodec.evaluation.levels import Level, read_levels, subsample
 from nestcodec.evaluation.result import RECORDS, Evaluation, LevelScores, Score
 from nestcodec.files import as_table
+lazy from nestcodec.evaluation import copying, derived, learners, rule_check, verbatim
 
 _BYTES = 24_000_000
 _PAIRS = 3_000
 _DETECTED_LISTS = 6
 
-Key = TypeVar("Key")
 Public = str | Iterable[str]
 
 
@@ -81,8 +81,6 @@ def read_compared(
 
 
 def _compare(tables: list[pa.Table], target: str | None, public: Public, rng: np.random.Generator) -> Comparison:
-    from nestcodec.evaluation import copying, learners, rule_check, verbatim
-
     root, whole, keys = read_compared(tables, public, target, rng)
     rules = rule_check.check_rules(root, keys)
     found = verbatim.find_verbatim(whole)
@@ -118,8 +116,6 @@ def _fidelity(
     frames: list[Frame], rng: np.random.Generator
 ) -> tuple[tuple[LevelScores, ...], dict[str, Score], dict[tuple[str, str], Score], list[Frame]]:
     """Score each level as it is, and again with its derived columns. Give the frames that have both."""
-    from nestcodec.evaluation import derived, learners
-
     fields: dict[str, Score] = {}
     pairs: dict[tuple[str, str], Score] = {}
     levels, extended, suspicions = [], [], []
@@ -155,5 +151,5 @@ def _suspicion(shapes: list[Score], pairs: dict[tuple[int, int], Score]) -> np.n
     return worst
 
 
-def _worst_first(scores: dict[Key, Score]) -> dict[Key, Score]:
+def _worst_first[Key](scores: dict[Key, Score]) -> dict[Key, Score]:
     return dict(sorted(scores.items(), key=lambda item: -item[1].excess))

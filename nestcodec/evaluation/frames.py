@@ -71,5 +71,5 @@ def _is_text(level: Level, column: Column) -> bool:
 
 
 def _text_length(column: Column) -> Column:
-    lengths = np.append(pc.binary_length(column.labels).to_numpy(), np.nan)
+    lengths = np.append(pc.binary_length(column.labels).to_numpy(), [np.nan])
     return column.derived("bytes", lengths[np.nan_to_num(column.values, nan=-1).astype(int)])

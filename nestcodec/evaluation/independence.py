@@ -11,6 +11,7 @@ from itertools import combinations
 
 import numpy as np
 from scipy.special import ndtri
+lazy from scipy.spatial import KDTree
 
 from nestcodec.evaluation.levels import Column
 from nestcodec.evaluation.views import frequency_ranks
@@ -36,7 +37,7 @@ class Variable:
     is_discrete: bool
     is_covered: np.ndarray  # False in rows whose category has no feature, and so cannot be held fixed.
 
-    def at(self, rows: np.ndarray | slice) -> "Variable":
+    def at(self, rows: np.ndarray | slice) -> Variable:
         return Variable(
             self.tested[:, rows], self.linear[:, rows], self.score[rows], self.is_discrete, self.is_covered[rows]
         )
@@ -86,8 +87,6 @@ class Conditioned:
 
     def confirm(self, index: int, feature: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
         """Test one pair again, with a closer fit and a variance that allows for rare values and for records."""
-        from scipy.spatial import KDTree
-
         pair = np.array([self.outcome[index], feature])
         left = _residuals(self._basis, self._gram, pair)
         basis, gram = self._basis, self._gram

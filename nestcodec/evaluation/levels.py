@@ -46,11 +46,11 @@ class Column:
     def is_category(self) -> bool:
         return self.labels is not None
 
-    def at(self, rows: np.ndarray, view: str = "") -> "Column":
+    def at(self, rows: np.ndarray, view: str = "") -> Column:
         """Give the values of these rows. Row -1 is a null."""
-        return replace(self, values=np.append(self.values, np.nan)[rows], view=self._within(view))
+        return replace(self, values=np.append(self.values, [np.nan])[rows], view=self._within(view))
 
-    def derived(self, view: str, values: np.ndarray) -> "Column":
+    def derived(self, view: str, values: np.ndarray) -> Column:
         identifies = None if self.is_category else self.identifies  # A text's length is no secret, a number's mean is.
         return replace(
             self, values=values, type=pa.float64(), labels=None, view=self._within(view), identifies=identifies
@@ -70,20 +70,20 @@ class Level:
     record: np.ndarray  # Its record, numbered on through the tables.
     owner: np.ndarray  # Its row in the parent level.
     position: np.ndarray  # Its place in its list.
-    parent: "Level | None" = None
+    parent: Level | None = None
     columns: list[Column] = field(default_factory=list)
-    children: list["Level"] = field(default_factory=list)
+    children: list[Level] = field(default_factory=list)
     people: list[np.ndarray] = field(default_factory=list)  # Whose each row is, by each key that names people.
 
     def __len__(self) -> int:
         return len(self.record)
 
-    def walk(self) -> Iterator["Level"]:
+    def walk(self) -> Iterator[Level]:
         yield self
         for child in self.children:
             yield from child.walk()
 
-    def find(self, name: str, role: str) -> tuple["Level", Column]:
+    def find(self, name: str, role: str) -> tuple[Level, Column]:
         """Give the column with this dotted path, and its level. A list stands for its length."""
         known: dict[str, tuple[Level, Column]] = {}
         for level in self.walk():

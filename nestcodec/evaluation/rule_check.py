@@ -46,7 +46,7 @@ def _numbers(level: Level, column: Column, texts: pa.Array, is_key: bool) -> Fie
     if column.labels is None:
         return Field(column.values, kind)
     codes = pc.equal(column.labels, b"true") if pa.types.is_boolean(column.type) else pc.index_in(column.labels, texts)
-    values = np.append(np.asarray(codes, float), np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)]
+    values = np.append(np.asarray(codes, float), [np.nan])[np.nan_to_num(column.values, nan=-1).astype(int)]
     return Field(values, kind)
 
 

@@ -84,7 +84,7 @@ def _best_bayes_factor(is_mixed: np.ndarray, chance: np.ndarray) -> tuple[float,
     The factor is a martingale, so by Ville's inequality chance takes it to K less than one time in K.
     """
     steps = is_mixed[:, None] * np.log(_ODDS) - np.log1p(chance[:, None] * (_ODDS - 1))
-    factors = np.append(0, logsumexp(np.cumsum(steps, axis=0), b=_PRIOR, axis=1) if len(steps) else [])
+    factors = np.append([0], logsumexp(np.cumsum(steps, axis=0), b=_PRIOR, axis=1) if len(steps) else [])
     return float(factors.max()), int(factors.argmax())
 
 

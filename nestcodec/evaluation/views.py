@@ -41,7 +41,7 @@ def earlier_mean(level: Level, column: Column) -> Column:
     """Average the items before each one in its list."""
     values = _amounts(level, column)
     start = np.arange(len(level)) - level.position
-    total, count = (np.append(0, np.cumsum(part))[:-1] for part in (np.nan_to_num(values), ~np.isnan(values)))
+    total, count = (np.append([0], np.cumsum(part))[:-1] for part in (np.nan_to_num(values), ~np.isnan(values)))
     return column.derived("earlier mean", _ratio(total - total[start], count - count[start]))
 
 

@@ -93,7 +93,7 @@ def from_json(data: Any) -> Expression:
         expression = parse(str(build(data)))
         if expression.to_json() == data:
             return expression
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+    except ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError:
         pass
     raise NestcodecError("A stored expression is damaged, or is from a newer nestcodec. Upgrade, or fit again.")
 
@@ -127,7 +127,7 @@ class _Parser:
             if not error.offset or error.offset > len(masked):
                 raise self._error(len(masked), "it ends too soon. Complete it.") from None
             raise self._error(error.offset - 1, f"an operator or a value is missing. {_ODD_NAMES}") from None
-        except (RecursionError, MemoryError):  # how Python's parser refuses deep nesting
+        except RecursionError, MemoryError:  # how Python's parser refuses deep nesting
             raise NestcodecError(f"{self._role} is nested too deeply. {_TOO_LARGE}") from None
 
     def _error(self, place: int | ast.expr, message: str) -> NestcodecError:

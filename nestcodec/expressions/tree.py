@@ -32,13 +32,13 @@ class Expression:
     """
 
     function: str
-    operands: tuple["Expression", ...] = ()
+    operands: tuple[Expression, ...] = ()
     value: Any = None
 
     def __str__(self) -> str:
         return self._text
 
-    def walk(self) -> Iterator["Expression"]:
+    def walk(self) -> Iterator[Expression]:
         """Give this expression and all those inside it, from left to right."""
         yield self
         for operand in self.operands:

@@ -96,7 +96,7 @@ def _parquet_part(file: ParquetSource, distant: set[str]) -> _Part:
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored[b"ARROW:schema"])))
         if written.names == schema.names:
             originals = (with_leaves(field, _no_nanoseconds) if field.name in distant else field for field in written)
-            schema = pa.schema(map(_restored, schema, originals), schema.metadata)
+            schema = pa.schema(map(_restored, schema, originals, strict=True), schema.metadata)
     part = _Part(schema, records)
     return part if isinstance(file.source, Path) else _Part(schema, part.table())
 
@@ -149,7 +149,7 @@ def _common_schema(schemas: list[pa.Schema], files: Sequence[Path]) -> pa.Schema
         versions = [schema.field(name) for schema in schemas]
         try:
             fields.append(common_field(versions))
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
+        except pa.ArrowInvalid, pa.ArrowTypeError:
             holders = {field.type: file for field, file in zip(versions, files, strict=True)}
             found = " and ".join(f"{kind} in {file}" for kind, file in holders.items())
             raise NestcodecError(f"Column {name!r} is {found}. Give it one type in all the files.") from None

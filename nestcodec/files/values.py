@@ -46,7 +46,7 @@ def parse_value(text: str, type: pa.DataType, field: str) -> Any:
         value = _parse(pa.array([text.strip()]), kind)
     except NestcodecError as error:
         raise NestcodecError(f"Cannot read {text!r} as a value of {field!r}: {error}") from None
-    except (pa.ArrowException, ArithmeticError, UnicodeError):
+    except pa.ArrowException, ArithmeticError, UnicodeError:
         raise NestcodecError(
             f"The type of {field!r} is {kind}, which cannot hold {text!r} exactly. Give a value of that type."
         ) from None

@@ -57,7 +57,7 @@ class Course:
     outcome: Outcome | None
 
     @staticmethod
-    def read(study: Study, outcome: Any, censoring: Any) -> "Course":
+    def read(study: Study, outcome: Any, censoring: Any) -> Course:
         records, check = study.records, partial(check_category, study.root)
         Question(outcome, None, None, censoring=censoring).check_conditions(study.root)
         if isinstance(outcome, Risk | RestrictedMean):

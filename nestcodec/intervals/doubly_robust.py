@@ -48,7 +48,7 @@ def doubly_robust(study: Study, question: Question, seed: int, insists: bool = F
     return interval
 
 
-def _negative_control(main: "_Analysis", study: Study, question: Question, seed: int) -> Placebo:
+def _negative_control(main: _Analysis, study: Study, question: Question, seed: int) -> Placebo:
     own = replace(question, outcome=question.placebo, censoring=None)
     hidden = Course.read(study, question.placebo, None).fields
     effect = _Analysis(study, own, seed, main.course.fields, hidden).effect()

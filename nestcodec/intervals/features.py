@@ -29,10 +29,10 @@ class Feature(NamedTuple):
     field: Path
     values: np.ndarray  # [R]
 
-    def derived(self, function: str, values: np.ndarray) -> "Feature":
+    def derived(self, function: str, values: np.ndarray) -> Feature:
         return Feature(f"{function}({self.name})", self.field, values)
 
-    def at(self, rows: np.ndarray) -> "Feature":
+    def at(self, rows: np.ndarray) -> Feature:
         return self._replace(values=self.values[rows])
 
 
@@ -124,7 +124,7 @@ def earlier_items(items: list[Feature], lengths: np.ndarray) -> list[Feature]:
         values = feature.values - usual
         # Sums run through all the lists, so one wild value must not swamp the digits of the rest.
         reach = 1e3 * (np.quantile(np.abs(values), 0.999) or np.abs(values).max())
-        before = np.append(0, np.cumsum(np.clip(values, -reach, reach)))
+        before = np.append([0], np.cumsum(np.clip(values, -reach, reach)))
         previous = feature.derived("previous", usual + np.where(place > 0, values[rows - 1], 0))
         found += [
             previous,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+lazy from sklearn.tree import DecisionTreeClassifier
 
 from nestcodec.common.names import Path
 from nestcodec.errors import NestcodecError
@@ -63,8 +64,6 @@ def expected_membership(members: np.ndarray, baseline: list[Feature], first: Sta
 
     That needs membership to follow from a short rule on those fields and that treatment, which a tree finds.
     """
-    from sklearn.tree import DecisionTreeClassifier
-
     if members.all():
         return members.astype(float)
     decision, count = first.decision, len(members)

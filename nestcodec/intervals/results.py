@@ -25,7 +25,7 @@ class Estimate:
     scale: str = "linear"
 
     @staticmethod
-    def around(value: float, error: float, level: float, degrees: float, scale: str = "linear") -> "Estimate":
+    def around(value: float, error: float, level: float, degrees: float, scale: str = "linear") -> Estimate:
         """`value` is on that scale, and the quantile is Student's."""
         reach = stdtrit(max(degrees, 1), (1 + level) / 2) * error
         ends = np.array([value, value - reach, value + reach])
@@ -198,7 +198,7 @@ class Interval:
     sensitivity: Sensitivity | None = None
 
     @staticmethod
-    def of(effect: Estimate, asked: Question, method: str, units: int, **rest: Any) -> "Interval":
+    def of(effect: Estimate, asked: Question, method: str, units: int, **rest: Any) -> Interval:
         rest = {"estimates": [], "question": str(asked), **rest}
         return Interval(
             effect.value,

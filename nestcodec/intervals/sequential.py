@@ -103,7 +103,7 @@ class Fit(NamedTuple):
     counts: Sequence[Regressions] | None  # None if every unit has one value
 
     @staticmethod
-    def of(stages: Sequence[Stage], course: Course, fitter: CrossFitter) -> "Fit":
+    def of(stages: Sequence[Stage], course: Course, fitter: CrossFitter) -> Fit:
         total, count, _ = course.measured
         so_far = [_so_far(stage, course) for stage in stages]
         if np.all(count[~is_lost(stages, len(count))] == 1):

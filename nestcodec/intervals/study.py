@@ -49,7 +49,7 @@ class Study:
     weights: np.ndarray
 
     @staticmethod
-    def of(table: pa.Table, weights: str | None, seed: int, fitting: dict[str, Any]) -> "Study":
+    def of(table: pa.Table, weights: str | None, seed: int, fitting: dict[str, Any]) -> Study:
         """`fitting` has the keywords of `fit`, which drop the weights. The table has no weight of zero."""
         own = {name: fitting[name] for name in _ABOUT_THE_TREE if name in fitting}
         with prepared(table, seed, **own) as ready:
@@ -68,7 +68,7 @@ class Study:
         return replace(study, weights=each / each.mean())
 
     @staticmethod
-    def like(model: Model, data: Any) -> "Study":
+    def like(model: Model, data: Any) -> Study:
         """Take the tree from a fitted model."""
         table, declared = _modelled(data, model.schema), declared_in(model.binding.codec)
         study = Study(table, model.schema, model.binding, model.panel, declared, np.ones(0))

@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     place: np.ndarray
 
     @staticmethod
-    def of(records: pa.Array, path: Path | None) -> "Rows":
+    def of(records: pa.Array, path: Path | None) -> Rows:
         lengths, array = (np.ones(len(records), int), records) if path is None else list_parts(field_at(records, path))
         return Rows(path, array, np.repeat(np.arange(len(records)), lengths), positions(lengths))
 

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from enum import IntEnum
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def in_32_bits(function: Callable[P, R]) -> Callable[P, R]:
+def in_32_bits[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` with JAX's 64-bit types off, as codecs expect, in this thread alone."""
 
     @wraps(function)
@@ -36,8 +33,6 @@ class Effort(IntEnum):
 def jit(function: Callable[..., Any], effort: Effort = Effort.FULL, **options: Any) -> Any:
     """As `jax.jit`, in 32 bits."""
     # Level 1 compiles a quarter faster than the default, and the code runs as fast.
-    settings: dict[str, Any] = {"xla_backend_optimization_level": min(int(effort), 1)}
-    if effort < Effort.FULL and jax.__version_info__ < (0, 11):
-        settings["xla_cpu_use_fusion_emitters"] = False
+    settings = {"xla_backend_optimization_level": min(int(effort), 1)}
     compiled = jax.jit(function, compiler_options=settings if jax.default_backend() == "cpu" else None, **options)
     return in_32_bits(compiled)

@@ -125,7 +125,7 @@ class NodeNetwork(NamedTuple):
     columns: np.ndarray
 
     @staticmethod
-    def of(first: np.ndarray, layers: Tree, node: int, slots: np.ndarray, columns: np.ndarray) -> "NodeNetwork":
+    def of(first: np.ndarray, layers: Tree, node: int, slots: np.ndarray, columns: np.ndarray) -> NodeNetwork:
         return NodeNetwork(first, {name: part[node : node + 1] for name, part in layers.items()}, slots, columns)
 
 

@@ -52,7 +52,7 @@ class Mixture(NamedTuple):
     low: Array  # [1 or M, B], the score below which a logistic does not reach
     high: Array
 
-    def transposed(self) -> "Mixture":
+    def transposed(self) -> Mixture:
         """Put rows first, as a codec's distribution has them, or last again."""
         return jax.tree.map(jnp.transpose, self)
 
@@ -71,7 +71,7 @@ class Mixture(NamedTuple):
             cell += jnp.where((self.low <= score[None]) & (score[None] <= self.high), 0.0, _NEVER)
         return log_sum_exp(self.log_weights + cell - self._log_totals())
 
-    def with_exceptions(self, ends: Array, share: Array) -> "Mixture":
+    def with_exceptions(self, ends: Array, share: Array) -> Mixture:
         """Give a `share` [B] of the mass to one more logistic, which lies between `ends` [2, B] outside the others."""
         edge = jnp.where(ends[0] < self.low[0], ends[1], ends[0])
         rest, count = jnp.log1p(-share)[None], len(self.centres)
@@ -103,7 +103,7 @@ class Mixture(NamedTuple):
 
         return below
 
-    def between(self, ends: Array, atoms_inside: Array) -> tuple["Mixture", Array]:
+    def between(self, ends: Array, atoms_inside: Array) -> tuple[Mixture, Array]:
         """Give the mixture cut down to a range of scores, and the log of the mass that it had there."""
         cut = self._replace(low=jnp.maximum(self.low, ends[:1]), high=jnp.minimum(self.high, ends[1:]))
         log_weights = jnp.where(cut.low < cut.high, self.log_weights + cut._log_totals() - self._log_totals(), -jnp.inf)
@@ -111,7 +111,7 @@ class Mixture(NamedTuple):
         log_mass = jax.nn.logsumexp(jnp.concatenate([log_atoms, log_weights]), axis=0)
         return cut._replace(log_atoms=log_atoms - log_mass[None], log_weights=log_weights - log_mass[None]), log_mass
 
-    def inside(self, ends: Array, has_room: Array) -> "Mixture":
+    def inside(self, ends: Array, has_room: Array) -> Mixture:
         """Give the logistics only the mass that they have in a range of scores, which may have no room. Atoms stay."""
         low, high = (jnp.broadcast_to(end, self.centres.shape) for end in (self.low, self.high))
         least, most = jnp.maximum(low, ends[:1]), jnp.minimum(high, ends[1:])
@@ -123,12 +123,12 @@ class Mixture(NamedTuple):
     def log_mass(self) -> Array:
         return log_sum_exp(jnp.concatenate([self.log_atoms, self.log_weights]))
 
-    def scaled(self, log_factor: Array) -> "Mixture":
+    def scaled(self, log_factor: Array) -> Mixture:
         return self._replace(
             log_atoms=self.log_atoms + log_factor[None], log_weights=self.log_weights + log_factor[None]
         )
 
-    def reweighted(self, log_factors: Array) -> "Mixture":
+    def reweighted(self, log_factors: Array) -> Mixture:
         """Multiply each atom's odds."""
         mixture = self._replace(log_atoms=self.log_atoms + log_factors)
         return mixture.scaled(-mixture.log_mass())

@@ -28,13 +28,13 @@ class Noise(NamedTuple):
     low: Array
 
     @staticmethod
-    def for_records(seed: int, numbers: np.ndarray) -> "Noise":
+    def for_records(seed: int, numbers: np.ndarray) -> Noise:
         """Make the keys of the records with these numbers, on the host."""
         offset, stride = np.random.SeedSequence(seed).generate_state(2, np.uint64)
         keys = numbers.astype(np.uint64) * (stride | np.uint64(1)) + offset
         return Noise((keys >> np.uint64(32)).astype(np.uint32), keys.astype(np.uint32))
 
-    def fold(self, label: Array | int) -> "Noise":
+    def fold(self, label: Array | int) -> Noise:
         """Derive independent keys, one set for each integer `label`."""
         salt = (jnp.asarray(label).astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9)
         low = self.low ^ _scramble(self.high + salt)

@@ -94,7 +94,7 @@ def _grafted_lists(result: pa.Array, own: pa.Array, rows: np.ndarray, settings: 
     """An item is the one that had its position, unless `do` set the whole list."""
     (lengths, items), (own_lengths, own_items) = list_parts(result), list_parts(own)
     owner, position = np.repeat(np.arange(len(result)), lengths), positions(lengths)
-    counts = np.append(own_lengths, 0)  # the last serves the new lists
+    counts = np.append(own_lengths, [0])  # the last serves the new lists
     kept, inside = position < counts[rows][owner], []
     for steps, where in settings:
         if steps and isinstance(span := steps[0], Span):

@@ -54,7 +54,7 @@ class Rule:
     no_and_yes: pa.Array | None
 
     @staticmethod
-    def read(policy: Policy, target: Target, root: Binding) -> "Rule":
+    def read(policy: Policy, target: Target, root: Binding) -> Rule:
         if pa.types.is_nested(target.type):
             raise target.error("a Policy sets a single value. Give one to each of its fields.")
         role = _role(target)

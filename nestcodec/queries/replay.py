@@ -7,7 +7,6 @@ as their lists forget the earlier mistakes. The sampler sees only values that ar
 
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +18,12 @@ from nestcodec.expressions import Values
 from nestcodec.queries.policies import Rule
 from nestcodec.schemas.bindings.instructions import Instruction
 
-Drawn = TypeVar("Drawn")
 Guesses = tuple[pa.Array, ...]  # for each rule, the `options` of an instruction that goes `by_position`
 _HOLDING_PASSES = 3
 _SPARE_PASSES = 16
 
 
-def obeying(
+def obeying[Drawn](
     rules: Sequence[Rule], seed: int, numbers: np.ndarray, draw: Callable[[np.ndarray, Guesses], tuple[Drawn, pa.Array]]
 ) -> Drawn:
     """Give what `draw` gives for all the rows, once its records obey the rules.

@@ -41,7 +41,7 @@ class Units(NamedTuple):
     factual: pa.Array | None = None  # a record for each row
     guesses: Guesses = ()  # at what the policies set
 
-    def part(self, start: int, stop: int) -> "Units":
+    def part(self, start: int, stop: int) -> Units:
         factual, guesses = self.factual and self.factual[start:stop], tuple(one[start:stop] for one in self.guesses)
         return Units(self.records[start:stop], self.numbers[start:stop], factual, guesses)
 

@@ -24,7 +24,7 @@ class Sizing(NamedTuple):
     scoring: np.ndarray  # smaller, since a record's distribution takes far more memory than its values
 
     @staticmethod
-    def of(codec: Codec) -> "Sizing":
+    def of(codec: Codec) -> Sizing:
         def shape(rows: int) -> np.ndarray:
             return level_sizes(codec.shapes(rows, SPARE_CAPACITY))
 

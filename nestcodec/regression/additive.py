@@ -80,7 +80,7 @@ class Additive:
     @staticmethod
     def fit(
         features: np.ndarray, level: np.ndarray, levels: int, target: np.ndarray, weights: np.ndarray, is_share: bool
-    ) -> "Additive":
+    ) -> Additive:
         """Fit to `standardised` features and a target of unit scale. One that `is_share` is modelled by its logit."""
         centred = weights * (target - np.average(target, weights=weights))
         strength = np.abs(_scores(features, centred)) + np.abs(_scores(features**2 - 1, centred)) / 2

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 from threadpoolctl import ThreadpoolController
+lazy from sklearn.ensemble import HistGradientBoostingRegressor
 
 from nestcodec.regression.additive import Additive, standardised
 
@@ -37,7 +38,7 @@ class CrossFitter:
     seed: int
 
     @staticmethod
-    def of(strata: np.ndarray, weights: np.ndarray, rows: int, seed: int) -> "CrossFitter":
+    def of(strata: np.ndarray, weights: np.ndarray, rows: int, seed: int) -> CrossFitter:
         """Deal each stratum evenly into folds. `rows` is how many all the regressions will see."""
         rng, count = np.random.default_rng(seed), len(strata)
         repeats = int(np.clip(round(_REPEATED_ROWS / max(rows, 1)), 1, _MOST_REPEATS))
@@ -120,8 +121,6 @@ class _Task:
 
     def _boost(self, train: np.ndarray, index: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
         """Fit trees to the Newton step from `index`, and give the function that predicts it."""
-        from sklearn.ensemble import HistGradientBoostingRegressor
-
         mean = self.mean(index)
         slope = np.maximum(mean * (1 - mean), 0.02) if self.is_share else np.ones(len(train))
         inputs = np.column_stack([self.features[train], self.level[train], index])

@@ -34,7 +34,7 @@ class Child:
     foreign_key: str
     order_by: str | Sequence[str] = ()
     key: str | None = None
-    children: Mapping[str, "Child"] = dataclasses.field(default_factory=dict)
+    children: Mapping[str, Child] = dataclasses.field(default_factory=dict)
     parent_key: str | None = None
 
 
@@ -107,7 +107,7 @@ def _owners(references: pa.Array, keys: pa.Array, source: str, target: str) -> p
             if not all(is_number(side.type) for side in (references, keys)):
                 raise pa.ArrowInvalid
             references, keys = (side.cast(pa.decimal256(60, 20)) for side in (references, keys))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             raise NestcodecError(
                 f"The keys differ in type: {source} has values such as {_examples(references)}, but {target} has "
                 f'{_examples(keys)}. Give both one type; read CSV files with text="COLUMN" (--text COLUMN).'

@@ -14,7 +14,7 @@ def released_layout(schema: pa.Schema) -> dict[bytes, bytes]:
     """Give the metadata that `unnest` needs, without the name of any column or table that `schema` lacks."""
     try:
         layout = _pruned(json.loads((schema.metadata or {})[LAYOUT_KEY]), pa.struct(schema))
-    except (ValueError, LookupError, TypeError, AttributeError, OSError):  # none, or none that fits these fields
+    except ValueError, LookupError, TypeError, AttributeError, OSError:  # none, or none that fits these fields
         return {}
     return {LAYOUT_KEY: json.dumps(layout).encode()}
 

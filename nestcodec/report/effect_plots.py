@@ -1,20 +1,18 @@
 """Figures of an effect's diagnostics."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from nestcodec.report.plots import ALARM_COLOUR, REAL_COLOUR, SYNTHETIC_COLOUR, image, short
-
-if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
-    from nestcodec.intervals.results import Balance, Overlap, Sensitivity
+lazy from nestcodec.intervals.results import Balance, Overlap, Sensitivity
 
 _GREY = "#888888"
 
 
-def balance(covariates: Sequence["Balance"]) -> str:
+def balance(covariates: Sequence[Balance]) -> str:
     figure = Figure((4.4, max(2.4, 0.6 + 0.19 * len(covariates))))
     axes, places = figure.subplots(), np.arange(len(covariates))
     are_several = len({one.treatment for one in covariates}) > 1
@@ -28,7 +26,7 @@ def balance(covariates: Sequence["Balance"]) -> str:
     return image(figure, "Standardised differences before and after weighting")
 
 
-def overlap(found: "Overlap") -> str:
+def overlap(found: Overlap) -> str:
     figure = Figure((5.0, 2.4))
     axes, treatment = figure.subplots(), short(found.treatment, 36)
     axes.stairs(100 * np.array(found.others), found.edges, fill=True, color=REAL_COLOUR, label="the others")
@@ -52,7 +50,7 @@ def estimates(named: Mapping[str, Any]) -> str:
     return image(figure, "Estimates with their confidence intervals")
 
 
-def sensitivity(found: "Sensitivity") -> str:
+def sensitivity(found: Sensitivity) -> str:
     """Draw the pairs of partial R² that confound as much as each robustness value, and the strongest covariate."""
     figure = Figure((5.0, 2.6))
     axes, strongest = figure.subplots(), found.strongest

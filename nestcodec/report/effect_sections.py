@@ -1,18 +1,15 @@
 """The parts of a page that show an effect and its diagnostics. An `Interval` holds no record, so nor do they."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from nestcodec.report import effect_plots
 from nestcodec.report.markup import element, figure, grid, note, table
-
-if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
-    from nestcodec.intervals import Interval
+lazy from nestcodec.intervals import Interval
 
 _COVARIATES = 20
 
 
-def effect(interval: "Interval") -> Iterator[str]:
+def effect(interval: Interval) -> Iterator[str]:
     (heading, result), *rest = interval.lines()
     is_doubtful = interval.placebo is not None and not interval.placebo.passed
     is_doubtful |= interval.overlap is not None and interval.overlap.doubt is not None
@@ -23,7 +20,7 @@ def effect(interval: "Interval") -> Iterator[str]:
     yield grid("wide", _figures(interval))
 
 
-def _figures(interval: "Interval") -> Iterator[str]:
+def _figures(interval: Interval) -> Iterator[str]:
     if interval.balance:
         shown = sorted(interval.balance, key=lambda one: -max(abs(one.before), abs(one.after)))[:_COVARIATES]
         remark = f"The {len(shown)} largest of {len(interval.balance)}. " * (len(shown) < len(interval.balance))

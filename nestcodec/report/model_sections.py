@@ -1,7 +1,7 @@
 """The parts of the page that describe a fitted model."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,11 @@ from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.report import plots
 from nestcodec.report.disclosure import common_values, inner_range, label, python_value
 from nestcodec.report.markup import element, figure, note, table
-
-if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
-    from nestcodec.intervals import Interval
-    from nestcodec.model import Model
+lazy from nestcodec.intervals import Interval
+lazy from nestcodec.intervals.doubly_robust import doubly_robust
+lazy from nestcodec.intervals.question import Question
+lazy from nestcodec.intervals.study import NeedsResampling, Study
+lazy from nestcodec.model import Model
 
 _DRAWS = 5_000
 _ARMS = 6
@@ -25,13 +26,13 @@ _DRAWN_EDGES = 120
 _FINDINGS = 10
 
 
-def caution(model: "Model") -> Iterator[str]:
+def caution(model: Model) -> Iterator[str]:
     if any(finding.gross for finding in model.findings):
         text = "The data contradicts the causal graph, so the model's causal answers may be wrong. See Causal graph."
         yield element("p", text, "verdict poor")
 
 
-def description(model: "Model") -> Iterator[str]:
+def description(model: Model) -> Iterator[str]:
     yield element("h2", "Codec tree")
     yield element("pre", str(model.codec))
     history = model.history
@@ -54,7 +55,7 @@ def description(model: "Model") -> Iterator[str]:
     yield table(["Severity", "Finding"], [("gross" if one.gross else "slight", str(one)) for one in findings])
 
 
-def response(model: "Model", root: Level, treatment: str, outcome: str) -> Iterator[str]:
+def response(model: Model, root: Level, treatment: str, outcome: str) -> Iterator[str]:
     """Show the mean outcome with the treatment set to each of a few values, on the same draws of noise."""
     level, cause = root.find(treatment, "treatment")
     if cause.view:
@@ -82,12 +83,8 @@ def response(model: "Model", root: Level, treatment: str, outcome: str) -> Itera
     )
 
 
-def interval(model: "Model", real: Any, root: Level, treatment: str, outcome: str) -> "Interval | None":
+def interval(model: Model, real: Any, root: Level, treatment: str, outcome: str) -> Interval | None:
     """Compare the two values of a treatment, if it has just two and the doubly robust method applies."""
-    from nestcodec.intervals.doubly_robust import doubly_robust
-    from nestcodec.intervals.question import Question
-    from nestcodec.intervals.study import NeedsResampling, Study
-
     level, cause = root.find(treatment, "treatment")
     values = [python_value(cause, value) for value in _arms(level, cause)]
     level, effect = root.find(outcome, "outcome")

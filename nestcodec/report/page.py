@@ -2,17 +2,16 @@
 
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nestcodec.errors import NestcodecError
 from nestcodec.evaluation import Evaluation
 from nestcodec.evaluation.comparison import Public, compare
 from nestcodec.files import refuse_overwriting_inputs, replacing
 from nestcodec.files.atomic import PathLike
-
-if TYPE_CHECKING:  # a report on tables alone does not wait for JAX
-    from nestcodec.intervals import Interval
-    from nestcodec.model import Model
+lazy from nestcodec.intervals import Interval
+lazy from nestcodec.model import Model
+lazy from nestcodec.report import data_sections, effect_sections, markup, model_sections, plots
 
 
 def require_matplotlib() -> None:
@@ -26,11 +25,11 @@ def write_report(
     path: PathLike,
     holdout: Any = None,
     target: str | None = None,
-    model: "Model | None" = None,
+    model: Model | None = None,
     treatment: str | None = None,
     outcome: str | None = None,
     public: Public = (),
-    interval: "Interval | None" = None,
+    interval: Interval | None = None,
 ) -> Evaluation:
     """Write one HTML page that needs no network: the verdict, the worst fields, and real against synthetic plots.
 
@@ -41,8 +40,6 @@ def write_report(
     The page shows no value that identifies someone or that fewer than five people hold, except in the `public` fields.
     """
     require_matplotlib()
-    from nestcodec.report import data_sections, effect_sections, markup, model_sections, plots
-
     if (treatment is not None or outcome is not None) and any(part is None for part in (model, treatment, outcome)):
         raise NestcodecError("A response curve needs a model, a treatment and an outcome. Give all three.")
     refuse_overwriting_inputs(
@@ -66,12 +63,9 @@ def write_report(
     return comparison.evaluation
 
 
-def write_effect_report(interval: "Interval", path: PathLike) -> None:
+def write_effect_report(interval: Interval, path: PathLike) -> None:
     """Write one HTML page with a result of `confidence_interval`: balance, overlap, placebo and sensitivity."""
     require_matplotlib()
-    from nestcodec.intervals import Interval
-    from nestcodec.report import effect_sections, markup, plots
-
     if not isinstance(interval, Interval):
         raise NestcodecError(f"`interval` must come from confidence_interval, not be a {type(interval).__name__}.")
     with replacing(path) as temporary, plots.style():

@@ -33,7 +33,7 @@ class Candidate:
         return not (self.looseness or self.has_exceptions or self.reads_clock)
 
     @staticmethod
-    def of(equation: Expression, terms: Terms) -> "Candidate":
+    def of(equation: Expression, terms: Terms) -> Candidate:
         left, right, *_ = equation.operands
         steps, outcomes = np.inf, evaluate(equation, terms.rows)
         if right.function in ROUNDINGS:

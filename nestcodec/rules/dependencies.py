@@ -47,7 +47,7 @@ class _Key:
     size: int
     known: int
     is_stepwise: bool = False
-    parts: tuple["_Key", ...] = ()
+    parts: tuple[_Key, ...] = ()
 
     @cached_property
     def fields(self) -> frozenset[str]:

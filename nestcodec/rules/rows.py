@@ -34,9 +34,9 @@ class Rows:
 
     owner: np.ndarray  # Each row's row in the parent. A record is its own owner.
     position: np.ndarray  # Its place in its list.
-    parent: "Rows | None" = None
+    parent: Rows | None = None
     fields: dict[str, Field] = field(default_factory=dict)
-    lists: dict[str, "Rows"] = field(default_factory=dict)
+    lists: dict[str, Rows] = field(default_factory=dict)
     nulls: dict[str, np.ndarray] = field(default_factory=dict)  # Where other parts, as structs and lists, are null.
     texts: pa.Array = field(default_factory=lambda: pa.array([], pa.large_binary()))  # Sorted. The records have them.
 
@@ -44,14 +44,14 @@ class Rows:
         return len(self.owner)
 
     @property
-    def root(self) -> "Rows":
+    def root(self) -> Rows:
         return self if self.parent is None else self.parent.root
 
     @cached_property
     def record(self) -> np.ndarray:
         return self.owner if self.parent is None else self.parent.record[self.owner]
 
-    def walk(self, name: str = "") -> Iterator[tuple[str, "Rows"]]:
+    def walk(self, name: str = "") -> Iterator[tuple[str, Rows]]:
         yield name, self
         for inner, items in self.lists.items():
             yield from items.walk(inner)
@@ -77,7 +77,7 @@ class Rows:
         at = bisect_left(texts, wanted, key=lambda scalar: scalar.as_py())
         return at if at < len(texts) and texts[at].as_py() == wanted else at - 0.5
 
-    def take(self, chosen: np.ndarray, parent: "Rows | None" = None, owner: np.ndarray | None = None) -> "Rows":
+    def take(self, chosen: np.ndarray, parent: Rows | None = None, owner: np.ndarray | None = None) -> Rows:
         """Give the marked records, with their lists."""
         at, renumbered = np.flatnonzero(chosen), np.cumsum(chosen) - 1
         rows = Rows(np.arange(len(at)) if owner is None else owner[at], self.position[at], parent, texts=self.texts)

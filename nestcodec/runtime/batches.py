@@ -27,7 +27,7 @@ def record_sizes(tree: Tree) -> np.ndarray:
     def visit(tree: Tree, bounds: np.ndarray) -> Iterator[np.ndarray]:
         yield np.diff(bounds)
         for lists in lists_in(tree):
-            yield from visit(lists.items, np.append(0, np.cumsum(lists.lengths))[bounds])
+            yield from visit(lists.items, np.append([0], np.cumsum(lists.lengths))[bounds])
 
     return np.stack(list(visit(tree, np.arange(count_rows(tree) + 1))), axis=1)
 

@@ -25,10 +25,10 @@ def to_points(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def from_points(lengths: np.ndarray, points: np.ndarray, kind: pa.DataType) -> pa.Array:
-    offsets = np.append(0, np.cumsum(lengths)).astype(np.int64)
+    offsets = np.append([0], np.cumsum(lengths)).astype(np.int64)
     if pa.types.is_large_string(kind):
         data = points.astype("<u4").tobytes().decode("utf-32-le").encode("utf-8")
-        offsets = np.append(0, np.cumsum(np.searchsorted([0, 0x80, 0x800, 0x10000], points, side="right")))[offsets]
+        offsets = np.append([0], np.cumsum(np.searchsorted([0, 0x80, 0x800, 0x10000], points, side="right")))[offsets]
     else:
         data = points.astype(np.uint8).tobytes()
     return pa.Array.from_buffers(kind, len(lengths), [None, pa.py_buffer(offsets), pa.py_buffer(data)])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -118,7 +118,7 @@ class KeyMixture:
         return pa.concat_arrays(parts).take(np.argsort(np.argsort(chosen, kind="stable")))
 
 
-Keys: TypeAlias = KeyFormat | KeyMixture
+type Keys = KeyFormat | KeyMixture
 
 
 def describe_keys(keys: Keys) -> dict[str, Any]:

@@ -97,5 +97,5 @@ def _read_pandas_note(schema: pa.Schema) -> tuple[dict[str, str], list[Any]]:
         note = schema.pandas_metadata
         dtypes = {column["field_name"]: str(column["numpy_type"]) for column in note["columns"]}
         return dtypes, [level for level in note["index_columns"] if isinstance(level, str)]
-    except (ValueError, LookupError, TypeError):  # there is none, or it is not as pandas writes it
+    except ValueError, LookupError, TypeError:  # there is none, or it is not as pandas writes it
         return {}, []

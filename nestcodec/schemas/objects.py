@@ -44,7 +44,7 @@ class _Entries(NamedTuple):
     keys: pa.Array
     values: pa.Array
 
-    def where(self, kept: pa.Array) -> "_Entries":
+    def where(self, kept: pa.Array) -> _Entries:
         return _Entries(self.owner[np.asarray(kept, bool)], self.keys.filter(kept), self.values.filter(kept))
 
 

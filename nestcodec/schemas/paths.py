@@ -27,10 +27,10 @@ class Span(NamedTuple):
         """Say whether it includes a position, or each of an array of them."""
         return (position >= self.start) & (position < self.end)
 
-    def covers(self, other: "Span") -> bool:
+    def covers(self, other: Span) -> bool:
         return self.start <= other.start and other.end <= self.end
 
-    def meets(self, other: "Span") -> bool:
+    def meets(self, other: Span) -> bool:
         return self.start < other.end and other.start < self.end
 
 
@@ -50,7 +50,7 @@ class Target(NamedTuple):
     def error(self, message: str) -> NestcodecError:
         return field_error(self.path, message)
 
-    def items(self) -> "Target":
+    def items(self) -> Target:
         """Go on through any lists, to every item."""
         return Target((*self.steps, Span()), self.type.value_type).items() if is_list(self.type) else self
 
@@ -61,7 +61,7 @@ class Location(NamedTuple):
     route: Route
     type: pa.DataType
 
-    def items(self) -> "Location":
+    def items(self) -> Location:
         """Go on through any lists, to every item."""
         return Location((*self.route, Span()), self.type.value_type).items() if is_list(self.type) else self
 

@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,7 @@ _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f-]{8,}")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[\ue000-\uf8ff]")
 
 
-StandIns: TypeAlias = pa.Array | Templates | Names | Keys
+type StandIns = pa.Array | Templates | Names | Keys
 
 
 class Originals(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase, digits
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from nestcodec.nn.noise import Noise
 from nestcodec.schemas.characters import from_points, to_points
 from nestcodec.schemas.codes import Template
 
-Item = TypeVar("Item")
 PRIVATE = 0xE000  # the k-th character of Unicode's private area stands for any one symbol of the k-th set
 _CONSONANTS, _VOWELS, _HEXITS = "bcdfgklmnprstvz", "aeiou", digits + "abcdef"
 SETS = (digits, digits[1:], _CONSONANTS, _VOWELS, _CONSONANTS.upper(), _VOWELS.upper(), ascii_uppercase, _HEXITS)
@@ -26,7 +24,7 @@ def random_bits(seed: int, numbers: np.ndarray) -> np.ndarray:
     return np.asarray(Noise.for_records(seed, numbers).bits()).astype(np.int64)
 
 
-def apportioned(items: Sequence[Item], weights: Iterable[float], count: int) -> list[Item]:
+def apportioned[Item](items: Sequence[Item], weights: Iterable[float], count: int) -> list[Item]:
     """Give `count` of the items, each as often as its weight says."""
     ends = np.cumsum(list(weights))
     return [items[k] for k in np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
@@ -42,7 +40,7 @@ class Templates:
     sets: Sequence[str] = SETS
 
     @staticmethod
-    def of_codes(templates: Sequence[Template]) -> "Templates":
+    def of_codes(templates: Sequence[Template]) -> Templates:
         spelled = [["".join(map(chr, alphabet)) for alphabet in template.alphabets] for template in templates]
         sets = sorted({symbols for one in spelled for symbols in one if len(symbols) > 1})
         texts = ["".join(chr(PRIVATE + sets.index(own)) if len(own) > 1 else own for own in one) for one in spelled]

@@ -177,7 +177,7 @@ def _restore_lists(
         items = items.take(pa.array(spans(starts, np.full(len(array), kind.list_size)), mask=unused))
         items = _filled(items, item_field(kind), unused, dictionaries, path)
     items = restore(items, item_field(kind).type, dictionaries, path)
-    offsets = np.append(starts, len(items))
+    offsets = np.append(starts, [len(items)])
     if _is.is_fixed_size_list(kind):
         return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=nulls)
     if _is.is_map(kind):

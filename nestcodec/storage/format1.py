@@ -122,7 +122,7 @@ def _marginal(scale: Saved) -> Json:
 
 def _padded(codec: Saved, classes: int, scales: int = 0, knots: int = 0) -> tuple[int, ...]:
     breaks = len(codec.match.parent_groups) if codec.match else 0
-    return tuple(map(max, (classes, breaks, scales, knots), codec.padding))
+    return tuple(map(max, (classes, breaks, scales, knots), codec.padding, strict=True))
 
 
 def _classes(codec: Saved) -> tuple[Json, Hashable]:

@@ -58,7 +58,7 @@ class Parameters:
     def names(self) -> list[str]:
         return [name.removeprefix(self.prefix) for name in self.arrays if name.startswith(self.prefix)]
 
-    def inside(self, key: str, path: str = "", embedded: bool | None = None) -> "Parameters":
+    def inside(self, key: str, path: str = "", embedded: bool | None = None) -> Parameters:
         embedded = self.embedded if embedded is None else embedded
         return replace(self, prefix=f"{self.prefix}{key}/", path=self.path + path, embedded=embedded)
 
@@ -86,7 +86,7 @@ class _Route:
 
     keys: str = ""
 
-    def __getitem__(self, key: object) -> "_Route":
+    def __getitem__(self, key: object) -> _Route:
         return _Route(f"{self.keys}{key}/")
 
     __getattr__ = __getitem__

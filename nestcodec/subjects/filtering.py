@@ -22,7 +22,7 @@ class RowFilter:
     instructions: Sequence[Instruction]
 
     @staticmethod
-    def of(given: Mapping[Any, Any], do: Any, schema: pa.Schema) -> "RowFilter":
+    def of(given: Mapping[Any, Any], do: Any, schema: pa.Schema) -> RowFilter:
         instructions = read_given(given, record_type(schema), 0, ())
         for path, instruction in zip(given, instructions, strict=True):
             if isinstance(do, Mapping) and path in do:

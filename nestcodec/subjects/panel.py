@@ -66,7 +66,7 @@ class Panel:
     rows: int = 0
 
     @staticmethod
-    def of(table: pa.Table, subject: str, order_by: str | Sequence[str] | None) -> "Panel":
+    def of(table: pa.Table, subject: str, order_by: str | Sequence[str] | None) -> Panel:
         order_by = (order_by,) if isinstance(order_by, str) else tuple(order_by or ())
         for role, name in (("subject", subject), *(("order_by", name) for name in order_by)):
             if name not in table.column_names:

@@ -34,7 +34,7 @@ class Site(NamedTuple):
     assured: bool = True  # whether every record that meets those conditions has it
 
     @staticmethod
-    def whole(x: Tree) -> "Site":
+    def whole(x: Tree) -> Site:
         return Site((), x, np.ones(count_rows(x), bool), (), frozenset())
 
     @property
@@ -51,7 +51,7 @@ class Site(NamedTuple):
         """Whether it takes a shift and a range."""
         return isinstance(self.value, Number) or (not is_scalar(self.value) and self.value.dtype != bool)
 
-    def descends_from(self, other: "Site") -> bool:
+    def descends_from(self, other: Site) -> bool:
         return any(other.path[: len(cause)] == cause for cause in self.causes)
 
     def command(self, action: Action, first: Tree, second: Tree = None) -> Command:
@@ -59,11 +59,11 @@ class Site(NamedTuple):
         options = pairs(first, first if second is None else second)
         return Command(self.path, action, options, 1 if second is None else 2, np.arange(len(self.reached)))
 
-    def part(self, steps: Steps, value: Tree, after: Sequence["Site"] = ()) -> "Site":
+    def part(self, steps: Steps, value: Tree, after: Sequence[Site] = ()) -> Site:
         causes = self.causes.union(*(site.causes | {site.path} for site in after))
         return self._replace(path=self.path + steps, value=value, causes=causes)
 
-    def behind(self, gate: "Site", opening: Tree) -> "Site":
+    def behind(self, gate: Site, opening: Tree) -> Site:
         """Mark a part as being there only where the gate has the value `opening`."""
         reached = gate.numbers == as_numbers(opening)
         return self._replace(reached=reached, way=(*gate.way, gate.command(Action.GIVEN, opening)))

@@ -29,7 +29,7 @@ class PackingBatcher:
     batch_size: float
 
     @staticmethod
-    def plan(sizes: np.ndarray, values_a_record: float, records: int, rng: np.random.Generator) -> "PackingBatcher":
+    def plan(sizes: np.ndarray, values_a_record: float, records: int, rng: np.random.Generator) -> PackingBatcher:
         """Choose the shape for this process's `records`, from the `sizes` [R, 1 + P] of some of them."""
         rows_a_record = sizes.mean(axis=0).max()
         all_rows = rows_a_record * records * jax.process_count()

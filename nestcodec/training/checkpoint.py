@@ -24,7 +24,7 @@ class Checkpoint:
     path: Path
 
     @staticmethod
-    def at(where: PathLike) -> "Checkpoint":
+    def at(where: PathLike) -> Checkpoint:
         """Each process has read its own records up to its own place, so each keeps its own file."""
         path = Path(os.path.expanduser(where))
         path = path.with_name(f"{path.name}.{jax.process_index()}") if jax.process_count() > 1 else path
@@ -43,7 +43,7 @@ class Checkpoint:
         try:
             with safetensors.safe_open(self.path, "numpy") as file:
                 return json.loads((file.metadata() or {})[_MARK])
-        except (safetensors.SafetensorError, OSError, KeyError):
+        except safetensors.SafetensorError, OSError, KeyError:
             raise self._refusal("is damaged, or is some other file") from None
 
     def save(self, arrays: Tree, notes: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ class ParameterLayout(NamedTuple):
     leaves: tuple[Segment | None, ...]  # None for a fixed table
 
     @staticmethod
-    def of(params: Params) -> "ParameterLayout":
+    def of(params: Params) -> ParameterLayout:
         paths, structure = jax.tree.flatten_with_path(params)
         leaves: list[Segment | None] = []
         start = 0

@@ -44,7 +44,7 @@ class Schedule:
     setbacks: int = 0  # divergences, each of which halves the rate
 
     @staticmethod
-    def plan(steps_an_epoch: float, validation_steps: float, limits: Limits) -> "Schedule":
+    def plan(steps_an_epoch: float, validation_steps: float, limits: Limits) -> Schedule:
         wanted = math.floor(_STEPS_FACTOR * max(steps_an_epoch, _LEAST_EPOCH) ** 0.5)
         steps = max(math.floor(min(wanted, (limits.max_epochs or math.inf) * steps_an_epoch)), 1)
         settling = int(np.clip(_SETTLING_EPOCHS * steps_an_epoch, LEAST_SETTLING, max(wanted / 4, LEAST_SETTLING)))
@@ -53,7 +53,7 @@ class Schedule:
         return Schedule(steps, steps, 0, settling, between_checks, stopped_by)
 
     @staticmethod
-    def of_steps(steps: int) -> "Schedule":
+    def of_steps(steps: int) -> Schedule:
         """Give one that is never reviewed."""
         return Schedule(steps, steps, 0, steps, steps, "end of schedule")
 

@@ -26,7 +26,7 @@ class Settings:
         max_seconds: float | None,
         checkpoint: PathLike | None,
         progress: bool | None,
-    ) -> "Settings":
+    ) -> Settings:
         """Without a seed, take that of the checkpoint, or else a fresh one on which all processes agree."""
         saved = None if checkpoint is None else Checkpoint.at(checkpoint)
         notes = saved and saved.notes()

@@ -52,7 +52,7 @@ class Constants(NamedTuple):
     @staticmethod
     def of(
         layout: ParameterLayout, fixed_tables: list[Array], records: float, batch_size: float, seed: int
-    ) -> "Constants":
+    ) -> Constants:
         return Constants(
             fixed_tables,
             np.array(records, np.float32),

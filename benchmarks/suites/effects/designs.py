@@ -35,7 +35,7 @@ class Design:
         scores = effects + (y - self.mean(x, t)) / np.where(t, propensity, propensity - 1)
         return float(effects.mean()), float(scores.std() / np.sqrt(n))
 
-    def without_effect(self) -> "Design":
+    def without_effect(self) -> Design:
         """Give the design with twice the log odds, and a treatment that does nothing."""
         return replace(self, log_odds=lambda x: 2 * self.log_odds(x), mean=lambda x, t: self.mean(x, 0))
 

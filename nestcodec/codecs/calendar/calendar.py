@@ -57,7 +57,7 @@ class Clock(NamedTuple):
         """Give the first number at which the local clock has reached each time."""
         rate = self.cells / SECONDS_A_DAY
         period = np.searchsorted(self.changes + self.offsets[:-1], days * SECONDS_A_DAY + cells / rate, "right")
-        began = (np.append(-np.inf, self.changes)[period] - days * SECONDS_A_DAY) * rate  # clocks skip some times
+        began = (np.append([-np.inf], self.changes)[period] - days * SECONDS_A_DAY) * rate  # clocks skip some times
         within = np.maximum(cells - self.offsets[period] * rate, began) - self.zero_cells
         return (days - self.zero_day) * float(self.cells) + np.ceil(np.round(within, 5))
 
@@ -185,7 +185,7 @@ class Calendar:
         integers = {
             "pattern": _padded(pattern, extent.days),
             "month": _padded(months, extent.days),
-            "month_starts": _padded(np.append(np.flatnonzero(dates == 0), len(dates)), extent.months + 1),
+            "month_starts": _padded(np.append(np.flatnonzero(dates == 0), [len(dates)]), extent.months + 1),
             "months": count,
             "first_weekday": weekday(self._dates)[0],
         }

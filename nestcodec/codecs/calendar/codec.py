@@ -66,7 +66,7 @@ class CalendarCodec(NumericalCodec):
 
     @property
     def _extent(self) -> Extent:
-        return Extent(*map(max, self.calendar.extent, self.least_extent))
+        return Extent(*map(max, self.calendar.extent, self.least_extent, strict=True))
 
     @property
     def _may_count(self) -> bool:
@@ -86,10 +86,10 @@ class CalendarCodec(NumericalCodec):
         plain = super().family
         return plain and plain._replace(key=("calendar", plain.key))
 
-    def padded(self, siblings: Sequence[Any]) -> "CalendarCodec":
+    def padded(self, siblings: Sequence[Any]) -> CalendarCodec:
         codec: Any = super().padded(siblings)
         long_gaps = self.long_gaps.padded([sibling.long_gaps for sibling in siblings])
-        extent = Extent(*map(max, self._extent, *(sibling._extent for sibling in siblings)))
+        extent = Extent(*map(max, self._extent, *(sibling._extent for sibling in siblings), strict=True))
         long_gaps, counts = replace(long_gaps, embeds_steps=codec.embeds_steps), any(one._may_count for one in siblings)
         return replace(codec, long_gaps=long_gaps, least_extent=extent, sibling_counts_open=counts)
 

@@ -35,7 +35,7 @@ class Pace(NamedTuple):
     month: Array
 
     @staticmethod
-    def of(tables: Tree, logits: Array, cycle: Array, day: Array) -> tuple["Pace", Array]:
+    def of(tables: Tree, logits: Array, cycle: Array, day: Array) -> tuple[Pace, Array]:
         """Give it with the roughness [B, 5] of its terms. All of each is shrunk, since the tables hold the average."""
         logits, days = logits * _GAINS[None], sum(_SIZES[:3])
         factors = jnp.exp(jnp.clip(logits[:, :days], -_MOST_DAY_LOGIT, _MOST_DAY_LOGIT))

@@ -12,11 +12,11 @@ from nestcodec.nn.types import Array, Tree
 class Buffer(NamedTuple):
     rows: Tree
     size: Array
-    inner: tuple["Buffer", ...]  # the items of each list in `rows`, which itself holds only starts and lengths
+    inner: tuple[Buffer, ...]  # the items of each list in `rows`, which itself holds only starts and lengths
     full: Array  # a block did not fit
 
     @staticmethod
-    def like(blank: Tree, block: Tree) -> "Buffer":
+    def like(blank: Tree, block: Tree) -> Buffer:
         """Make space for `blank`, and past it for one whole `block`, which is written before it is cut to size."""
         pairs = zip(lists_in(blank), lists_in(block), strict=True)
         inner = tuple(Buffer.like(lists.items, spare.items) for lists, spare in pairs)
@@ -24,7 +24,7 @@ class Buffer(NamedTuple):
         rows = jax.tree.map(lambda array: jnp.zeros((space, *array.shape[1:]), array.dtype), _without_items(blank))
         return Buffer(rows, jnp.int32(0), inner, jnp.bool_(False))
 
-    def append(self, block: Tree, count: Array) -> "Buffer":
+    def append(self, block: Tree, count: Array) -> Buffer:
         """Add the first `count` rows of `block`. Whatever follows them is overwritten by the next block."""
         nodes, structure = jax.tree.flatten(block, is_leaf=is_ragged)
         inner: list[Buffer] = []

@@ -90,7 +90,7 @@ class ListCodec(Codec):
     def children(self) -> Mapping[str, Codec]:
         return {"": self.item}
 
-    def with_children(self, children: Mapping[str, Codec]) -> "ListCodec":
+    def with_children(self, children: Mapping[str, Codec]) -> ListCodec:
         return replace(self, item=children[""])
 
     def parts(self, params: Params, d: ListDistribution) -> Mapping[str, Part]:
@@ -100,7 +100,7 @@ class ListCodec(Codec):
     def references(self) -> tuple[Path, ...]:
         return tuple(path for path in self.item.references if path[0] != USED)
 
-    def padded(self, siblings: Sequence["ListCodec"]) -> "ListCodec":
+    def padded(self, siblings: Sequence[ListCodec]) -> ListCodec:
         reach = np.max(list(zip_longest(*(sibling.reach for sibling in siblings), fillvalue=0.0)), axis=1)
         return replace(self, item=self.item.padded([sibling.item for sibling in siblings]), padding=reach)
 
@@ -150,7 +150,7 @@ class ListCodec(Codec):
 
     def init(self, rng: np.random.Generator, socket: Socket) -> Params:
         inputs = min(socket.condition_size, self.widest_condition) + self.embedding_size
-        another = np.clip(self._survival / np.maximum(np.append(1, self._survival[:-1]), 1e-30), 1e-6, 1 - 1e-6)
+        another = np.clip(self._survival / np.maximum(np.append([1], self._survival[:-1]), 1e-30), 1e-6, 1 - 1e-6)
         another = np.pad(another, (0, len(self.reach) - len(another)), "edge")
         params = {
             "item": self.item.init(rng, Socket(inputs if self.item.composite else 2 * self.width)),

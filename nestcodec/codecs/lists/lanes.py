@@ -149,7 +149,7 @@ class LaneSampler:
         keep, added = lists.recurrence(params["history"], draw.embedding, past.length)
         past, report = Past(past.length + 1, draw.embedding, keep * past.state + added), lanes.report.merge(draw.report)
         latest = exact_values(draw.value, lanes.busy)
-        seen = tuple(map(Seen.joined, lanes.seen, lists.rules.seen_in(latest)))
+        seen = tuple(map(Seen.joined, lanes.seen, lists.rules.seen_in(latest), strict=True))
         stop = lists.rules.stop(latest, seen, past.length)
         another, noticed = self._continue(noise, owners.vector, lanes.owner, past, report.changed, stop)
         previous = jax.tree.map(lambda new, old: select(new.known, new, old), latest, lanes.previous, is_leaf=is_exact)

@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     bits: Array  # [N, W]: the frequent classes
     rare: Array  # how many are rare
 
-    def joined(self, other: "Seen") -> "Seen":
+    def joined(self, other: Seen) -> Seen:
         return Seen(self.bits | other.bits, self.rare + other.rare)
 
 
@@ -115,7 +115,7 @@ class ListRules(NamedTuple):
             earlier = (
                 Seen(shifted(bits, reach) * inside[:, None], shifted(rare, reach) * inside) for bits, rare in seen
             )
-            return 2 * reach, tuple(map(Seen.joined, seen, earlier))
+            return 2 * reach, tuple(map(Seen.joined, seen, earlier, strict=True))
 
         last = greatest(position)
         return jax.lax.while_loop(lambda carry: carry[0] <= last, double, (jnp.int32(1), self.seen_in(items)))[1]

@@ -157,7 +157,7 @@ class NumericalCodec(LeafCodec):
         entries = self.dependencies.size, ENTRIES_WORTH_A_COMPILATION
         return None if self.ties.signature is None else Family(("numerical", embedding), (*sizes, entries))
 
-    def padded(self, siblings: Sequence["NumericalCodec"]) -> "NumericalCodec":
+    def padded(self, siblings: Sequence[NumericalCodec]) -> NumericalCodec:
         padding = self.sizes.covering(*(sibling.sizes for sibling in siblings))
         codec = replace(self, padding=padding, embeds_steps=any(len(sibling.marginals) > 1 for sibling in siblings))
         ties = self.ties.padded([sibling.ties for sibling in siblings])

@@ -24,7 +24,7 @@ class Origin(NamedTuple):
     atoms: Array | None = None  # [B, A + 1]: their offsets, where those are not the tables' own
 
     @staticmethod
-    def of(fixed: Params, rows: int, previous: Exact | None, anchors: Anchors | None) -> "Origin":
+    def of(fixed: Params, rows: int, previous: Exact | None, anchors: Anchors | None) -> Origin:
         """`fixed` holds a `NumericalCodec`'s tables."""
         zeros = jnp.zeros(rows)
         previous = previous or Exact.unknown(zeros.shape)

@@ -208,7 +208,7 @@ class FieldsCodec(Codec):
         execution, rows, scalars = self.execution, count_rows(x), None
         if execution.has_scalar_references:
             shapes = [(rows, len(group.names)) if group.stacked else (rows,) for group in execution.groups]
-            values = map(scalar_value, stacks, shapes)
+            values = map(scalar_value, stacks, shapes, strict=True)
             scalars = jax.tree.map(lambda *parts: jnp.concatenate([p.reshape(rows, -1).T for p in parts]), *values)
         return Known(scalars, {name: exact_values(x[name], with_lists=True) for name in sorted(execution.others)}, {})
 
@@ -255,7 +255,7 @@ class FieldsCodec(Codec):
 
         parts = jax.lax.split(conditions, [len(group.names) for group in execution.groups])
         previous = self._each_previous(context.previous)
-        return tuple(map(predict_group, execution.groups, params["groups"], parts, previous, h.stacks))
+        return tuple(map(predict_group, execution.groups, params["groups"], parts, previous, h.stacks, strict=True))
 
     def inputs(
         self, params: Params, context: Context, h: _Embedded, names: Sequence[str]

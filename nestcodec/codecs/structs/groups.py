@@ -85,7 +85,7 @@ class Grouping:
         """The number of each field's group, and its number in that."""
         return {name: (g, m) for g, group in enumerate(self.groups) for m, name in enumerate(group.names)}
 
-    def pack(self, trees: Mapping[str, Tree], presence: Tree) -> "Fields":
+    def pack(self, trees: Mapping[str, Tree], presence: Tree) -> Fields:
         """Turn a tree for each field into the struct's, on the host. `presence` stands for that of a null mark."""
 
         def member(name: str) -> Tree:
@@ -93,9 +93,9 @@ class Grouping:
 
         return Fields(self, tuple(group.pack(list(map(member, group.names))) for group in self.groups))
 
-    def split(self, stacks: Sequence[Tree]) -> "Fields":
+    def split(self, stacks: Sequence[Tree]) -> Fields:
         """Undo `Fields.stacks`."""
-        return Fields(self, tuple(map(Group.split, self.groups, stacks)))
+        return Fields(self, tuple(map(Group.split, self.groups, stacks, strict=True)))
 
 
 @jax.tree_util.register_pytree_node_class
@@ -125,11 +125,11 @@ class Fields(Mapping[str, Tree]):
 
     def stacks(self) -> tuple[Tree, ...]:
         """Give each group's tree as that group runs it."""
-        return tuple(map(Group.join, self._grouping.groups, self._parts))
+        return tuple(map(Group.join, self._grouping.groups, self._parts, strict=True))
 
     def tree_flatten(self) -> tuple[tuple[Tree, ...], Grouping]:
         return self._parts, self._grouping
 
     @classmethod
-    def tree_unflatten(cls, grouping: Grouping, parts: Any) -> "Fields":
+    def tree_unflatten(cls, grouping: Grouping, parts: Any) -> Fields:
         return cls(grouping, tuple(parts))

@@ -29,7 +29,7 @@ class Baseline:
     held: list[Node]
 
     @staticmethod
-    def of(root: Binding, treatments: Sequence[Steps], outcome: Sequence[Route], columns: Sequence[str]) -> "Baseline":
+    def of(root: Binding, treatments: Sequence[Steps], outcome: Sequence[Route], columns: Sequence[str]) -> Baseline:
         """A list or struct that the treatments reach is drawn whole if it is not among the records' `columns`."""
         graph, needed = Unrolled(root, [*treatments, *outcome]), {route[0] for route in outcome}
         affected = graph.downstream(graph.inside(treatments))

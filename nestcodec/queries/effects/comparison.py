@@ -80,7 +80,7 @@ class Tally(NamedTuple):
     spread: float  # the same, had the arms been two halves of a trial
 
     @staticmethod
-    def of(experiment: Experiment, arms: Sequence[Measured], draws: int | None) -> "Tally":
+    def of(experiment: Experiment, arms: Sequence[Measured], draws: int | None) -> Tally:
         """With `draws`, each run of that many rows is one of the user's records."""
         sums, influences = [], []
         for total, found, possible, support, ended, unexplained, weight, _ in arms:
@@ -95,10 +95,10 @@ class Tally(NamedTuple):
         spread = 2 * (influences[0].var() + influences[-1].var())
         return Tally(len(contrast), np.array(sums), len(contrast) * variance, len(contrast) * spread)
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally._make(map(operator.add, self, other))
+    def plus(self, other: Tally) -> Tally:
+        return Tally._make(map(operator.add, self, other, strict=True))
 
-    def with_overlap_of(self, other: "Tally") -> "Tally":
+    def with_overlap_of(self, other: Tally) -> Tally:
         return self._replace(sums=np.hstack([self.sums[:, :3], other.sums[:, 3:5], self.sums[:, 5:]]))
 
     @property

@@ -56,7 +56,7 @@ class Expectation:
     terms: Callable[[Params, Tree], Array]  # of encoded records
 
     @staticmethod
-    def of(core: Core, outcome: Outcome | Endpoint) -> "Expectation | None":
+    def of(core: Core, outcome: Outcome | Endpoint) -> Expectation | None:
         if not isinstance(outcome, Outcome) or len(set(outcome.routes(core.type))) > 1:
             return None
         way = list(_way(core.root, outcome.fields[0]))

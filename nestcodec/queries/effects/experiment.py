@@ -87,7 +87,7 @@ class Experiment:
     expectation: Expectation | None = None
 
     @staticmethod
-    def of(core: Core, question: Question, records: int, trained: int) -> "Experiment":
+    def of(core: Core, question: Question, records: int, trained: int) -> Experiment:
         """`records` is how many values a `PerRecord` must have, and `trained` how many records the model saw."""
         root, check = core.root, partial(check_category, core.root)
         censoring, product_limit = Censoring.read(question.censoring, core.type, check), None

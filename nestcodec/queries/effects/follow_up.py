@@ -69,7 +69,7 @@ class FollowUp(NamedTuple):
     is_marked: np.ndarray  # whether an expression was true at the end, as opposed to a list that simply stopped
 
     @staticmethod
-    def joined(parts: Sequence["FollowUp"]) -> "FollowUp":
+    def joined(parts: Sequence[FollowUp]) -> FollowUp:
         return FollowUp._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
 
@@ -80,7 +80,7 @@ class Censoring(NamedTuple):
     lists: tuple[Route, ...] = ()
 
     @staticmethod
-    def read(censoring: Any, root: pa.DataType, check: CategoryCheck | None = None) -> "Censoring":
+    def read(censoring: Any, root: pa.DataType, check: CategoryCheck | None = None) -> Censoring:
         """Read an expression, a list's name, or a Python list of those."""
         marks, lists = [], []
         for one in [] if censoring is None else censoring if isinstance(censoring, list) else [censoring]:
@@ -120,7 +120,7 @@ class Endpoint(NamedTuple):
     @staticmethod
     def read(
         outcome: Risk | RestrictedMean, censoring: Any, root: pa.DataType, check: CategoryCheck | None = None
-    ) -> "Endpoint":
+    ) -> Endpoint:
         if isinstance(outcome.event, Risk | RestrictedMean):
             raise NestcodecError(
                 f"`event` is the event alone, here {outcome.event.event!r}. Give `by` and `time` beside it."
@@ -194,7 +194,7 @@ class Endpoint(NamedTuple):
         np.minimum.at(stops, owner[marked], marked + 1)
         items = stops - offsets[:-1]
         last = np.where(items > 0, stops - 1, -1)  # an empty list gets what is appended below
-        time, ended = np.append(times, 0.0)[last], np.append(ends, -1)[last]
+        time, ended = np.append(times, [0.0])[last], np.append(ends, [-1])[last]
         unmarked = End.CENSORED if self.censoring.lists else End.COMPETING
         return FollowUp(time, np.where(ended < 0, unmarked, ended), items, ended >= 0)
 

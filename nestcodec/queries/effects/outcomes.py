@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     equals: pa.Array | None
 
     @staticmethod
-    def read(outcome: Any, root: pa.DataType, check: CategoryCheck) -> "Outcome":
+    def read(outcome: Any, root: pa.DataType, check: CategoryCheck) -> Outcome:
         """Read an expression, or {an expression: a value}. `check` refuses a category that its field lacks."""
         if isinstance(outcome, Mapping) and len(outcome) != 1:
             raise NestcodecError("An outcome that is a mapping has one entry, as in {'status': 'cured'}.")

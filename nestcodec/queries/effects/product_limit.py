@@ -36,7 +36,7 @@ class ProductLimit:
     redrawn: list[Instruction]
 
     @staticmethod
-    def of(core: Core, endpoint: Endpoint) -> "ProductLimit":
+    def of(core: Core, endpoint: Endpoint) -> ProductLimit:
         """Refuse a graph under which the model has not learned the joint law of the time and the status."""
         parts = [endpoint.event, endpoint.competing, *endpoint.censoring.marks, *_ends(endpoint.time)]
         routes = [route for part in parts if part is not None for route in routes_read(part, core.type)]

@@ -27,7 +27,7 @@ class Subgroup(NamedTuple):
     routes: Sequence[Route]  # that it reads
 
     @staticmethod
-    def read(given: Any, root: Binding, treatments: Sequence[Steps], check: CategoryCheck) -> "Subgroup":
+    def read(given: Any, root: Binding, treatments: Sequence[Steps], check: CategoryCheck) -> Subgroup:
         """Refuse a subgroup that depends on the treatments, since each arm would then hold other records."""
         if isinstance(given, str):
             expression = read_condition(given, root.type, "`given`", check)

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,8 @@ from nestcodec.schemas.paths import Span
 from nestcodec.schemas.statistics import Statistics
 
 Declaration = Literal["open", "key", "constant", "text", "category", "number"]
-Bound = TypeVar("Bound", bound=type["Binding"])
-_BY_CODEC: dict[type, type["Binding"]] = {}
-_BY_KIND: dict[tuple[str, int], type["Binding"]] = {}
+_BY_CODEC: dict[type, type[Binding]] = {}
+_BY_KIND: dict[tuple[str, int], type[Binding]] = {}
 
 
 class Unseen(NamedTuple):
@@ -105,7 +104,7 @@ class Binding(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, codec: Any, statistics: Statistics) -> "Binding":
+    def fit(cls, codec: Any, statistics: Statistics) -> Binding:
         """Resolve the codec's settings for values that are not null. The result may be of another kind."""
 
     def with_codec(self, codec: Codec) -> Self:
@@ -113,11 +112,11 @@ class Binding(ABC):
         parts = {name: part.with_codec(codec.children[name]) for name, part in self.parts.items()}
         return replace(self, codec=codec, parts=parts)
 
-    def with_part(self, name: str, part: "Binding") -> Self:
+    def with_part(self, name: str, part: Binding) -> Self:
         codec = self.codec.with_children({**self.codec.children, name: part.codec})
         return replace(self, codec=codec, parts={**self.parts, name: part})
 
-    def settled(self) -> "Binding":
+    def settled(self) -> Binding:
         """Fix how the structs in it are run, once nothing more will change."""
         parts = {name: part.settled() for name, part in self.parts.items()}
         if all(parts[name] is part for name, part in self.parts.items()):
@@ -130,7 +129,7 @@ class Binding(ABC):
         """The `LeafBinding` whose number or class is the field's exact value, if it has one."""
         return None
 
-    def with_leaf(self, leaf: "Binding") -> "Binding":
+    def with_leaf(self, leaf: Binding) -> Binding:
         name = next(name for name, part in self.parts.items() if part.leaf is not None)
         return self.with_part(name, self.parts[name].with_leaf(leaf))
 
@@ -214,7 +213,7 @@ class Binding(ABC):
     # What it depends on.
 
     @property
-    def content(self) -> "Binding":
+    def content(self) -> Binding:
         """The binding itself, or the one inside if this adds nothing that a path could name."""
         return self
 
@@ -224,7 +223,7 @@ class Binding(ABC):
         return None
 
     @property
-    def item(self) -> "Binding | None":
+    def item(self) -> Binding | None:
         """The binding of its items, if it is a list in which each follows from the earlier ones."""
         return None
 
@@ -238,7 +237,7 @@ class Binding(ABC):
         """Whether it is ever earlier than in the previous item of its list, if it is a date or a time."""
         return None
 
-    def walk(self, as_drawn: bool = False) -> Iterator["Binding"]:
+    def walk(self, as_drawn: bool = False) -> Iterator[Binding]:
         """Give it and all inside it, in the schema's order or in that of drawing."""
         yield self
         structure = self.structure if as_drawn else None
@@ -261,7 +260,7 @@ class Binding(ABC):
         }
 
     @classmethod
-    def restore(cls, node: Json, place: Place) -> "Binding":
+    def restore(cls, node: Json, place: Place) -> Binding:
         """Undo `describe`. Every setting comes from the node, and none from today's defaults."""
         parts = {name: place.restore(part, schema.field(0).type) for name, schema, part in node["parts"]}
         codec = restore_setting(node["codec"], place.classes, {name: part.codec for name, part in parts.items()})
@@ -275,7 +274,7 @@ class Binding(ABC):
 _BY_KIND[Binding.kind, Binding.version] = Binding  # type: ignore[type-abstract]
 
 
-def binds(*codecs: type) -> Callable[[Bound], Bound]:
+def binds[Bound: type[Binding]](*codecs: type) -> Callable[[Bound], Bound]:
     """Register a binding for these classes of codec, and their subclasses."""
 
     def register(cls: Bound) -> Bound:

@@ -22,7 +22,7 @@ class CalendarBinding(NumberBinding):
     kind = "calendar"
 
     @classmethod
-    def of(cls, number: Any, **settings: Any) -> "CalendarBinding":
+    def of(cls, number: Any, **settings: Any) -> CalendarBinding:
         plain = {own.name: getattr(number.codec, own.name) for own in fields(NumericalCodec)}
         binding = {own.name: getattr(number, own.name) for own in fields(NumberBinding)}
         binding["codec"] = CalendarCodec(**plain | settings)

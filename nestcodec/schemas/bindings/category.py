@@ -53,7 +53,7 @@ class CategoryBinding(LeafBinding):
         return "open" if codec.provisional else "category"
 
     @classmethod
-    def of_frequent(cls, codec: CategoricalCodec, statistics: Statistics) -> "CategoryBinding":
+    def of_frequent(cls, codec: CategoricalCodec, statistics: Statistics) -> CategoryBinding:
         """Give a class to each value that may be stored."""
         labels, shares = statistics.frequencies(MOST_CATEGORIES)
         ordered = getattr(statistics.stored_type, "ordered", False) if codec.ordered is None else codec.ordered
@@ -61,9 +61,9 @@ class CategoryBinding(LeafBinding):
         fitted = CategoricalCodec(ordered, codec.rules, shares, codec.draws_rare, note=note)
         return cls(statistics.path, statistics.type, fitted, labels)
 
-    def uniform(self, labels: pa.Array) -> "CategoryBinding":
+    def uniform(self, labels: pa.Array) -> CategoryBinding:
         """Take labels that owe nothing to the data."""
-        shares = np.append(0, np.full(len(labels), 1 / len(labels)))
+        shares = np.append([0], np.full(len(labels), 1 / len(labels)))
         return replace(self, labels=labels, codec=CategoricalCodec(shares=shares, note="too few records to learn from"))
 
     def is_rare(self, array: pa.Array) -> np.ndarray:
@@ -101,7 +101,7 @@ class CategoryBinding(LeafBinding):
             return is_many and (self.path in rare.declared.causes or not rare.are_codes())
         return not len(self.labels) or share > 0.5 or (share > _MOST_MADE_UP and rare.distinct >= _MANY_NUMBERS)
 
-    def _with_stand_ins(self, statistics: Statistics, kinds: int) -> "CategoryBinding":
+    def _with_stand_ins(self, statistics: Statistics, kinds: int) -> CategoryBinding:
         source, count = statistics.stand_ins(
             self.labels, UNLIMITED if kinds >= NEARLY_ALL * statistics.count else kinds
         )

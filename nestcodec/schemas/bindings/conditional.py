@@ -27,11 +27,11 @@ class Observed:
     value: Tree
     index: np.ndarray  # [N, 1 + D]: each row's record, and its position in each list
 
-    def at(self, rows: np.ndarray) -> "Observed":
+    def at(self, rows: np.ndarray) -> Observed:
         distribution, value = map_rows(lambda array: array[rows], (self.part.distribution, self.value))
         return Observed(self.part._replace(distribution=distribution), value, self.index[rows])
 
-    def child(self, name: str, value: Tree) -> "Observed":
+    def child(self, name: str, value: Tree) -> Observed:
         return Observed(self.part.codec.parts(self.part.params, self.part.distribution)[name], value, self.index)
 
 
@@ -53,7 +53,7 @@ class Conditional:
     spelling: str | None = None
 
     @staticmethod
-    def of_answers(path: Path, about: Any, d: Bernoulli, answers: np.ndarray, index: np.ndarray) -> "Conditional":
+    def of_answers(path: Path, about: Any, d: Bernoulli, answers: np.ndarray, index: np.ndarray) -> Conditional:
         observed = Observed(Part(BERNOULLI, None, d), answers, index)
         return Conditional(path, about, pa.bool_(), observed, lambda array: array.to_numpy(False), pa.array)
 
@@ -61,7 +61,7 @@ class Conditional:
     def name(self) -> str:
         return (self.spelling or dotted(self.path)) + ("" if self.about == "value" else f" ({self.about})")
 
-    def at_position(self, lists: Path, position: int) -> "Conditional":
+    def at_position(self, lists: Path, position: int) -> Conditional:
         """Name it apart from the mechanisms at the other positions of these lists."""
         start, whole = dotted(lists), self.spelling or dotted(self.path)
         return replace(self, spelling=f"{start}[{position}]{whole.removeprefix(start)}")
@@ -71,7 +71,7 @@ class Conditional:
         """[N, 1 + D]: each row's record, and its position in each list."""
         return self.observed.index
 
-    def followed_by(self, others: "list[Conditional]") -> "Conditional":
+    def followed_by(self, others: list[Conditional]) -> Conditional:
         rows = [(one.observed.part.distribution, one.observed.value, one.index) for one in (self, *others)]
         distribution, value, index = jax.tree.map(lambda *arrays: np.concatenate(arrays), *rows)
         observed = Observed(self.observed.part._replace(distribution=distribution), value, index)

@@ -37,7 +37,7 @@ class ConstantBinding(LeafBinding):
         return "key" if codec.key else "constant"
 
     @classmethod
-    def fit(cls, codec: ConstantCodec, statistics: Statistics) -> "ConstantBinding":
+    def fit(cls, codec: ConstantCodec, statistics: Statistics) -> ConstantBinding:
         if not codec.key:
             return cls(statistics.path, statistics.type, codec)
         return cls(

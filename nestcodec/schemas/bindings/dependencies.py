@@ -38,7 +38,7 @@ def _restore(node: Json) -> Dependency:
 def _of_groups(node: Json) -> Dependency:
     """Read the earliest form, in which classes go with the cells of one `parent` that are in the same group."""
     table = node["dependency"]
-    groups, own = np.append(table["parent_groups"], _ANY_GROUP)[:, None], table["own_groups"]
+    groups, own = np.append(table["parent_groups"], [_ANY_GROUP])[:, None], table["own_groups"]
     if node["kind"] == "number":  # which has two classes before its atoms
         own = np.append([_ANY_GROUP] * 2, own)
     allowed = (groups == own) | (groups == _ANY_GROUP) | (own == _ANY_GROUP)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.forms import Form
 from nestcodec.schemas.statistics import Statistics
 
-Own = TypeVar("Own", bound=Statistics)
 _SECONDS_IN_LAST_DIGIT = {"d": 86_400, "H": 3600, "M": 60, "S": 1}
 
 
@@ -47,7 +46,7 @@ class FormBinding(Binding):
         return cls.around(statistics.path, statistics.type, form, inner.with_leaf(leaf))
 
     @staticmethod
-    def native(form: Form, statistics: Own) -> Own:
+    def native[Own: Statistics](form: Form, statistics: Own) -> Own:
         return statistics.transformed(partial(_times, form), named=False)
 
     @classmethod

@@ -45,7 +45,7 @@ class Instruction(NamedTuple):
     by_position: bool = False
 
     @staticmethod
-    def going_on(steps: Steps, items: int, counts_overlap: bool = False) -> "Instruction":
+    def going_on(steps: Steps, items: int, counts_overlap: bool = False) -> Instruction:
         """Make each list at `steps` go on for at least `items` items, or to its cap.
 
         Its first `items` answers to "is there another?" are set to yes, in counterfactuals too, and the later ones are
@@ -54,25 +54,25 @@ class Instruction(NamedTuple):
         """
         return Instruction((*steps, Span(0, items)), Action.GO_ON, choices=0, counts_overlap=counts_overlap)
 
-    def for_records(self, numbers: np.ndarray) -> "Instruction":
+    def for_records(self, numbers: np.ndarray) -> Instruction:
         if self.per_record:
             return self._replace(options=self.options.take(numbers), rows=np.arange(len(numbers)))
         return self._replace(rows=np.zeros(len(numbers), int))
 
-    def by_positions(self, options: pa.Array) -> "Instruction":
+    def by_positions(self, options: pa.Array) -> Instruction:
         """Put it to a batch with a value for each row, or for each of its items. It does not apply at a null."""
         return self._replace(options=options, rows=np.arange(len(options)), by_position=True).where(valid_rows(options))
 
-    def at(self, position: np.ndarray | int) -> "Instruction":
+    def at(self, position: np.ndarray | int) -> Instruction:
         """Enter a list, at a position for each row. A list's last option serves all its later positions."""
         if not self.by_position:
             return self
         lengths, items = list_parts(self.options)
-        counts, starts = np.append(lengths, 0)[self.rows], offsets_of(lengths)[self.rows]
+        counts, starts = np.append(lengths, [0])[self.rows], offsets_of(lengths)[self.rows]
         rows = np.where(counts > 0, starts + np.minimum(position, counts - 1), NOWHERE)
         return self._replace(options=items, rows=rows).where(np.append(valid_rows(items), False)[rows])
 
-    def where(self, condition: np.ndarray) -> "Instruction":
+    def where(self, condition: np.ndarray) -> Instruction:
         return self._replace(rows=np.where(condition, self.rows, NOWHERE))
 
     @property
@@ -86,7 +86,7 @@ class Instruction(NamedTuple):
 
     def present_options(self) -> np.ndarray:
         """Count each row's options that are not null. Nulls come last."""
-        running = np.append(0, np.cumsum(valid_rows(self.options)))
+        running = np.append([0], np.cumsum(valid_rows(self.options)))
         return np.where(self.applies, running[self.rows + self.choices] - running[self.rows], 0)
 
 

@@ -63,7 +63,7 @@ class ListBinding(Binding):
         return cls.around(codec, bind(codec.item, statistics.items()))
 
     @classmethod
-    def around(cls, codec: ListCodec, item: Binding) -> "ListBinding":
+    def around(cls, codec: ListCodec, item: Binding) -> ListBinding:
         return cls(item.path, pa.large_list(item.type), replace(codec, item=item.codec), parts={"": item})
 
     def encode(self, array: pa.Array, rng: np.random.Generator | None = None) -> Ragged:
@@ -97,7 +97,7 @@ class ListBinding(Binding):
                     raise self.error(f"its lists hold at most {cap:,} items, so there is no position {span.start}.")
                 counts = np.maximum(counts, (span.start if span.end > cap else span.end) + 1).astype(np.int64)
                 if instruction.by_position:
-                    counts = np.maximum(counts, np.append(list_parts(instruction.options)[0], 0)[instruction.rows])
+                    counts = np.maximum(counts, np.append(list_parts(instruction.options)[0], [0])[instruction.rows])
         return counts
 
     def instruct(self, instructions: Sequence[Instruction], rows: int, planning: Planning) -> ListInstructions:

@@ -71,7 +71,7 @@ class NumberBinding(LeafBinding):
         return cls.of_finite(codec, statistics)
 
     @classmethod
-    def of_finite(cls, codec: NumericalCodec, statistics: Statistics) -> "NumberBinding":
+    def of_finite(cls, codec: NumericalCodec, statistics: Statistics) -> NumberBinding:
         """Model a field that is sorted within lists by its steps, and let any other repeat its previous value."""
         kind = statistics.type
         if codec.whole is False and not (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
@@ -93,7 +93,7 @@ class NumberBinding(LeafBinding):
         return number
 
     @classmethod
-    def _on_grid(cls, codec: NumericalCodec, statistics: Statistics, grid: Grid, every_atom: bool) -> "NumberBinding":
+    def _on_grid(cls, codec: NumericalCodec, statistics: Statistics, grid: Grid, every_atom: bool) -> NumberBinding:
         # Released numbers that seldom repeat are still a smooth distribution.
         least = 1 if statistics.is_public and _repeats(statistics, MOST_ATOMS) else MIN_RECORDS
         marginal, atoms, exceptions = statistics.distribution(grid, landmarks(grid, statistics), every_atom, least)
@@ -124,7 +124,7 @@ class NumberBinding(LeafBinding):
     def line(self) -> Grid:
         return self.grid
 
-    def with_every_atom(self, statistics: Statistics) -> "NumberBinding":
+    def with_every_atom(self, statistics: Statistics) -> NumberBinding:
         """Give each frequent value a probability of its own, so that a dependency can name it."""
         return replace(self._on_grid(self.codec, statistics.present(), self.grid, every_atom=True), falls=self.falls)
 

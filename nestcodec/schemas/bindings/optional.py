@@ -53,10 +53,10 @@ class OptionalBinding(Binding):
     kind = "optional"
 
     @classmethod
-    def around(cls, inner: Binding, share: float) -> "OptionalBinding":
+    def around(cls, inner: Binding, share: float) -> OptionalBinding:
         return cls(inner.path, inner.type, OptionalCodec(inner.codec, share), parts={"": inner})
 
-    def with_settings(self, **changes: Any) -> "OptionalBinding":
+    def with_settings(self, **changes: Any) -> OptionalBinding:
         return replace(self, codec=replace(self.codec, **changes))
 
     @classmethod

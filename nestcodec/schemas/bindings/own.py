@@ -28,7 +28,7 @@ class PlainNumberBinding(LeafBinding):
         return "number"
 
     @classmethod
-    def fit(cls, codec: Codec, statistics: Statistics) -> "PlainNumberBinding":
+    def fit(cls, codec: Codec, statistics: Statistics) -> PlainNumberBinding:
         if not (is_quantity(statistics.type) or pa.types.is_boolean(statistics.type)):
             raise statistics.error(
                 f"a {type(codec).__name__} gets only numbers, not {statistics.field.type}. Give it a binding "

@@ -81,7 +81,7 @@ class SpecialFloatBinding(Binding):
         return self.parts["otherwise"]
 
     @classmethod
-    def around(cls, classes: CategoricalCodec, finite: Binding) -> "SpecialFloatBinding":
+    def around(cls, classes: CategoricalCodec, finite: Binding) -> SpecialFloatBinding:
         labels = replace(classes, draws_rare=True, note="NaN, inf, -inf")
         return cls(
             finite.path, finite.type, EitherCodec(labels, finite.codec, True, "Float"), parts={"otherwise": finite}

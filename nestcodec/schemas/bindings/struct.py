@@ -77,7 +77,7 @@ class StructBinding(PartsBinding):
             codec = replace(codec, order=_in_turn({name: fields[name] for name in codec.fields}))
         return cls(statistics.path, statistics.type, codec, parts=fields, is_order_free=is_free)
 
-    def drawn_in(self, order: Sequence[str], parts: Mapping[str, Binding]) -> "StructBinding":
+    def drawn_in(self, order: Sequence[str], parts: Mapping[str, Binding]) -> StructBinding:
         """Take new parts, and draw them in this order wherever the order is free."""
         codec = self.codec.with_children({name: part.codec for name, part in parts.items()})
         return replace(self, codec=replace(codec, order=order) if self.is_order_free else codec, parts=parts)

@@ -70,7 +70,7 @@ class TextBinding(Binding):
         return "text"
 
     @classmethod
-    def around(cls, frequent: Binding, spelling: Binding, reveals: bool, share: float, variety: int) -> "TextBinding":
+    def around(cls, frequent: Binding, spelling: Binding, reveals: bool, share: float, variety: int) -> TextBinding:
         codec, parts = EitherCodec(frequent.codec, spelling.codec, reveals, "Text"), {"frequent": frequent}
         return cls(frequent.path, frequent.type, codec, share, variety, parts=parts | {"otherwise": spelling})
 
@@ -114,7 +114,7 @@ class TextBinding(Binding):
         wanted = np.asarray(label.number == RARE) & valid_rows(array)
         if rng is not None:
             distinct = array.dictionary_encode().indices.fill_null(-1).to_numpy()
-            first = distinct > np.maximum.accumulate(np.append(-1, distinct[:-1]))
+            first = distinct > np.maximum.accumulate(np.append([-1], distinct[:-1]))
             wanted &= first & (rng.random(len(array)) < self.share)
         return Labelled(label, Nullable(wanted, self.spelling.encode(_spelled(self.frame, array, wanted))))
 

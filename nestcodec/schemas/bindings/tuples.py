@@ -62,7 +62,7 @@ class TupleBinding(PartsBinding):
     kind = "tuple"
 
     @classmethod
-    def of_items(cls, item: Codec, length: int, statistics: Statistics) -> "TupleBinding":
+    def of_items(cls, item: Codec, length: int, statistics: Statistics) -> TupleBinding:
         statistics, parts = of_length(length, statistics), {}
         for place in range(length):
             own = statistics.transformed(partial(items_at, places=np.array([place])))

@@ -53,7 +53,7 @@ class VectorBinding(Binding):
         raise statistics.error("a VectorCodec is only inferred. Leave the field out of `codecs`.")
 
     @classmethod
-    def of_shape(cls, shape: Shape, statistics: Statistics) -> "VectorBinding":
+    def of_shape(cls, shape: Shape, statistics: Statistics) -> VectorBinding:
         statistics, kind = of_length(shape.length, statistics), statistics.type.value_type
         stride = max(min(statistics.count * shape.length // _VALUES_FOR_A_GRID, statistics.holders // 100), 1)
         some = statistics.where(lambda lists: np.arange(len(lists)) % stride == 0)

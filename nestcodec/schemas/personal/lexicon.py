@@ -10,6 +10,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+lazy from faker import Factory
+lazy from faker.decode import unidecode
+
 DEFAULT_LOCALE = "en_US"
 SEXES = ("male", "female")
 _FEWEST_WORDS = 10  # of a list that is more than a placeholder
@@ -67,8 +70,6 @@ def _japanese() -> dict[str, str]:
 
 def in_ascii(name: str, locale: str = DEFAULT_LOCALE) -> str:
     """Spell a name as an e-mail address would. Japanese reads its characters otherwise than Chinese does."""
-    from faker.decode import unidecode  # slow to import, and few fits need it
-
     return re.sub("[^a-z]", "", unidecode(_japanese().get(name, name) if locale == "ja_JP" else name).lower())
 
 
@@ -103,8 +104,6 @@ def street_types() -> frozenset[str]:
 
 def made_up(locale: str, what: str, count: int, seed: int = 0) -> list[str]:
     """Call one of Faker's methods for addresses, or give nothing if the locale cannot."""
-    from faker import Factory  # slow to import, and few fits need it
-
     generator = Factory.create(locale, ["faker.providers.person", "faker.providers.address"])
     generator.seed_instance(seed)
     try:

@@ -91,7 +91,7 @@ class Names:
         return {"lists": lists, "patterns": self.patterns, "female_share": self.female_share, "seed": self.seed}
 
     @staticmethod
-    def restore(node: dict[str, Any]) -> "Names":
+    def restore(node: dict[str, Any]) -> Names:
         lists = [NameLists(**own | {"pairs": Residues(**own["pairs"])}) for own in node["lists"]]
         return Names(lists, node["patterns"], node["female_share"], node["seed"])
 

@@ -28,7 +28,7 @@ class Landmarks(NamedTuple):
     likely: Sequence[float] = ()
     possible: Sequence[float] = ()
 
-    def negated(self) -> "Landmarks":
+    def negated(self) -> Landmarks:
         return Landmarks(-self.zero, [-mark for mark in self.likely], [-mark for mark in self.possible])
 
 

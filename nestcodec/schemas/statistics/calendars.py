@@ -30,7 +30,7 @@ class Times(NamedTuple):
     owner: np.ndarray
     is_free: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Times":
+    def where(self, keep: np.ndarray) -> Times:
         return Times(*(part[keep] for part in self))
 
 
@@ -57,7 +57,7 @@ def infer_calendar(
 
 def _window_sums(values: np.ndarray, window: int) -> np.ndarray:
     """At each end the window stops moving, so that it still holds whole weeks or a whole year."""
-    running, window = np.append(0, np.cumsum(values)), min(window, len(values))
+    running, window = np.append([0], np.cumsum(values)), min(window, len(values))
     starts = np.clip(np.arange(len(values)) - window // 2, 0, len(values) - window)
     return running[starts + window] - running[starts]
 

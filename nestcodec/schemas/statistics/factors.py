@@ -84,7 +84,7 @@ def _analyse(standard: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, np.n
         scores = scaled @ block
         variances, turn = (part[..., ::-1][..., :most] for part in np.linalg.eigh(scores.T @ scores))
         # The mean variance of the directions that are left after each, and after none.
-        rest = (np.sum(scaled**2) - np.append(0, np.cumsum(variances))) / np.maximum(varying - np.arange(most + 1), 1)
+        rest = (np.sum(scaled**2) - np.append([0], np.cumsum(variances))) / np.maximum(varying - np.arange(most + 1), 1)
         # Directions are let in gradually, or some would stand for positions whose noise is still misjudged.
         count = min(int(np.cumprod(variances > edge * rest[1:]).sum()), 2**round_)
         kept = [k for k in range(count) if _is_shared(scores @ turn[:, k], person)]

@@ -31,7 +31,7 @@ class _Tally:
     owner: np.ndarray
 
     @staticmethod
-    def of(values: np.ndarray, owner: np.ndarray) -> "_Tally":
+    def of(values: np.ndarray, owner: np.ndarray) -> _Tally:
         return _Tally(*np.unique(values, return_inverse=True), owner)
 
     @cached_property
@@ -51,7 +51,7 @@ class _Tally:
     def are_most(self, marked: np.ndarray) -> bool:
         return bool(self.uncommon[marked].sum() >= max(_MOST * self.uncommon.sum(), EVIDENCE))
 
-    def only(self, marked: np.ndarray) -> "_Tally":
+    def only(self, marked: np.ndarray) -> _Tally:
         rows = marked[self.which]
         return _Tally(self.values[marked], (np.cumsum(marked) - 1)[self.which[rows]], self.owner[rows])
 

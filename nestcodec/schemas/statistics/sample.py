@@ -56,61 +56,61 @@ class SampleStatistics(Statistics):
     @staticmethod
     def of(
         records: pa.Array, schema: pa.Schema, dictionaries: Dictionaries, declared: Declared, found: Survey
-    ) -> "SampleStatistics":
+    ) -> SampleStatistics:
         owner = np.arange(len(records)) if found.people is None else found.people.groups
         record = pa.field("", pa.struct(schema), nullable=False)
         return SampleStatistics((), record, records.type, declared, records, owner, dictionaries)._with(found)
 
-    def _with(self, found: Survey) -> "SampleStatistics":
+    def _with(self, found: Survey) -> SampleStatistics:
         return replace(self, keys=(*self.keys, *found.repeated), identifiers=found.identifiers)
 
-    def _holding(self, values: pa.Array, own: pa.Field) -> "SampleStatistics":
+    def _holding(self, values: pa.Array, own: pa.Field) -> SampleStatistics:
         return replace(self, values=values, type=values.type, field=own, leads=False, share=1.0)
 
-    def _surveyed(self) -> "SampleStatistics":
+    def _surveyed(self) -> SampleStatistics:
         if not self.named:
             return replace(self, identifiers={})
         return self._with(survey(self.values, self.path, self.declared, in_list=True))
 
-    def _rows(self, rows: np.ndarray) -> "SampleStatistics":
+    def _rows(self, rows: np.ndarray) -> SampleStatistics:
         sequence = None if self.sequence is None else self.sequence[rows]
         return replace(self, owner=self.owner[rows], sequence=sequence, keys=tuple(key[rows] for key in self.keys))
 
-    def _filtered(self, keep: np.ndarray) -> "SampleStatistics":
+    def _filtered(self, keep: np.ndarray) -> SampleStatistics:
         return replace(self._rows(keep), values=self.values.filter(keep), share=keep.sum() / max(len(keep), 1))
 
-    def present(self) -> "SampleStatistics":
+    def present(self) -> SampleStatistics:
         return self._filtered(valid_rows(self.values)) if self.values.null_count else replace(self, share=1.0)
 
-    def where(self, keep: Measure) -> "SampleStatistics":
+    def where(self, keep: Measure) -> SampleStatistics:
         """Neighbours in a list are no longer known to be so."""
         return replace(self._filtered(keep(self.values)), sequence=None)
 
     @cached_property
-    def _fields(self) -> dict[str, "SampleStatistics"]:
+    def _fields(self) -> dict[str, SampleStatistics]:
         columns = enumerate(zip(self.stored_type, self.values.flatten(), strict=True))
         return {
             own.name: replace(self._holding(values, own), path=(*self.path, own.name), leads=not place)._counted()
             for place, (own, values) in columns
         }
 
-    def fields(self) -> Mapping[str, "SampleStatistics"]:
+    def fields(self) -> Mapping[str, SampleStatistics]:
         return self._fields
 
-    def _counted(self) -> "SampleStatistics":
+    def _counted(self) -> SampleStatistics:
         """What follows from a key is held by its keys, however many rows each has."""
         if self.is_public:
             return replace(self, owner=np.arange(len(self.values)))
         groups = followed_key(self.values, self.keys)
         return self if groups is None else replace(self, owner=groups, counted_by_key=True)
 
-    def items(self) -> "SampleStatistics":
+    def items(self) -> SampleStatistics:
         lengths, values = list_parts(self.values)
         sequence = np.repeat(np.arange(len(lengths)), lengths)
         items = self._rows(sequence)._holding(values, item_field(self.stored_type))
         return replace(items, sequence=sequence)._surveyed()
 
-    def transformed(self, transform: Callable[[pa.Array], pa.Array], named: bool = True) -> "SampleStatistics":
+    def transformed(self, transform: Callable[[pa.Array], pa.Array], named: bool = True) -> SampleStatistics:
         values = transform(self.values)
         result = replace(self._holding(values, pa.field("", values.type)), dictionaries={}, share=self.share)
         return replace(result, named=named, declared=self.declared if named else Declared())._surveyed()
@@ -191,7 +191,7 @@ class SampleStatistics(Statistics):
         return None if form and self.identifier and pa.types.is_time(form.type) else form
 
     @cached_property
-    def _finite(self) -> "SampleStatistics":
+    def _finite(self) -> SampleStatistics:
         if not pa.types.is_floating(self.type) or (is_finite := np.isfinite(raw(self.values))).all():
             return self
         return self._filtered(is_finite)

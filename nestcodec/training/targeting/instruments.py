@@ -23,10 +23,10 @@ class Instruments(NamedTuple):
     are_classes: np.ndarray  # [T]
 
     @staticmethod
-    def joined(parts: Sequence["Instruments"]) -> "Instruments":
+    def joined(parts: Sequence[Instruments]) -> Instruments:
         return Instruments(*map(np.hstack, zip(*parts, strict=True)))
 
-    def at(self, rows: np.ndarray) -> "Instruments":
+    def at(self, rows: np.ndarray) -> Instruments:
         """Give these rows, with zeros for -1."""
         terms, residuals = (np.where(rows[:, None] < 0, 0.0, part[rows]) for part in (self.terms, self.residuals))
         return Instruments(terms, residuals, self.are_classes)

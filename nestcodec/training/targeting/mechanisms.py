@@ -28,7 +28,7 @@ class Terms(NamedTuple):
     has_value: bool
 
     @staticmethod
-    def of(leaf: Targetable) -> "Terms":
+    def of(leaf: Targetable) -> Terms:
         shares = leaf.class_shares
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         if leaf.is_number and (shares.sum() < 0.999 or len(order) > _FEW_VALUES):
@@ -42,14 +42,14 @@ class Terms(NamedTuple):
 
 
 class Cause(NamedTuple):
-    mechanism: "Mechanism"
+    mechanism: Mechanism
     lag: int  # in items of its list
 
 
 class Adjustment(NamedTuple):
     """What a cause is predicted from: these of its siblings, and its own mechanism if that reads no others."""
 
-    cause: "Mechanism"
+    cause: Mechanism
     covariates: tuple[str, ...]
     by_mechanism: bool
 
@@ -103,7 +103,7 @@ def leaf_params(codec: Codec, params: Params) -> Params:
 class Anything:
     """Stands for a distribution of any shape, where only the parameters are wanted of `Codec.parts`."""
 
-    def __getitem__(self, key: object) -> "Anything":
+    def __getitem__(self, key: object) -> Anything:
         return self
 
     __getattr__ = __getitem__

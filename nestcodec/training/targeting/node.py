@@ -35,7 +35,7 @@ class Kind:
     codec: Codec = field(compare=False)
 
     @staticmethod
-    def of(mechanism: Mechanism) -> "Kind":
+    def of(mechanism: Mechanism) -> Kind:
         return Kind(mechanism.codec.signature, mechanism.struct.width, mechanism.struct.layers, mechanism.codec)
 
     @property
@@ -54,7 +54,7 @@ class Examples(NamedTuple):
     x: Tree
 
     @staticmethod
-    def of(mechanism: Mechanism, rows: Rows) -> "Examples":
+    def of(mechanism: Mechanism, rows: Rows) -> Examples:
         name = mechanism.path[-1]
         return Examples(rows.inputs[:, mechanism.network.columns], rows.contexts[name], rows.values[name])
 
@@ -62,10 +62,10 @@ class Examples(NamedTuple):
     def present(self) -> np.ndarray:
         return np.asarray(self.x.present) if isinstance(self.x, Nullable) else np.ones(len(self.inputs), bool)
 
-    def at(self, rows: Any) -> "Examples":
+    def at(self, rows: Any) -> Examples:
         return jax.tree.map(lambda array: array[rows], self)
 
-    def through(self, mechanism: Mechanism) -> "Examples":
+    def through(self, mechanism: Mechanism) -> Examples:
         return self._replace(inputs=self.inputs @ mechanism.network.first[:, mechanism.network.slots].T)
 
 
