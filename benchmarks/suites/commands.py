@@ -46,7 +46,10 @@ def write_inputs(folder: Path, size: int) -> None:
     nc.write(drivers.add_column(0, "id", pa.array(ids)), folder / "drivers.csv")
     owner = np.repeat(np.arange(size), rng.poisson(5 * mileage / mileage.mean()))
     distance = rng.gamma(2, mileage[owner]).round(1)
-    trips = {"driver": ids[owner], "day": np.datetime64("2024-01-01") + rng.integers(365, size=len(owner))}
+    trips = {
+        "driver": ids[owner],
+        "day": np.datetime64("2024-01-01") + rng.integers(365, size=len(owner)).astype("m8[D]"),
+    }
     trips |= {"distance": distance, "road": np.where(distance * rng.random(len(owner)) > 15, "motorway", "town")}
     nc.write(trips, folder / "trips.csv")
     nc.write(dict(zip(("cause", "effect"), zip(*insurance.graph, strict=True), strict=True)), folder / "graph.csv")

@@ -81,7 +81,7 @@ def _places_in_month(dates: np.ndarray) -> dict[str, np.ndarray]:
     """Count each day from the start of its month and from the end, among all days and among Mondays to Fridays."""
     months, places = months_of(dates)
     days, months = dates.astype("datetime64[D]"), months.astype("datetime64[M]")
-    first, after = (month.astype("datetime64[D]") for month in (months, months + 1))
+    first, after = (month.astype("datetime64[D]") for month in (months, months + np.timedelta64(1, "M")))
     return {
         "day of month": places,
         "days to month's end": (after - days).astype(np.int64),
