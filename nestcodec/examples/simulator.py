@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nestcodec.errors import NestcodecError, suggestion
 
-Values = np.ndarray | float
+type Values = np.ndarray | float
 
 
 def logistic(x: Values) -> np.ndarray:

@@ -128,7 +128,8 @@ def sensitivity(
     strongest = None
     if candidates := list(_partial_r2(first, outcome)):
         biases = [scale * np.sqrt(r2_y * r2_t / max(1 - r2_t, 1e-9)) for _, r2_t, r2_y in candidates]
-        strongest = Benchmark(*candidates[np.argmax(biases)], float(max(biases) / max(abs(effect.value), 1e-9 * scale)))
+        erases = float(max(biases) / max(abs(effect.value), 1e-9 * scale))
+        strongest = Benchmark(*candidates[int(np.argmax(biases))], erases)
     if risk_ratio is None:
         return Sensitivity(robustness[0], robustness[1], strongest, None, None)
     ratios = max(risk_ratio.value, 1 / risk_ratio.value), max(risk_ratio.low, 1 / risk_ratio.high, 1)

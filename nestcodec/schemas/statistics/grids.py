@@ -32,7 +32,8 @@ class _Tally:
 
     @staticmethod
     def of(values: np.ndarray, owner: np.ndarray) -> _Tally:
-        return _Tally(*np.unique(values, return_inverse=True), owner)
+        distinct, which = np.unique(values, return_inverse=True)
+        return _Tally(distinct, which, owner)
 
     @cached_property
     def counts(self) -> np.ndarray:
