@@ -12,7 +12,8 @@ from nestcodec.training.preparation import prepared
 
 def trips(n=400):
     rng = np.random.default_rng(0)
-    start, distance = np.datetime64("2022-01-01", "s") + rng.integers(10**7, size=n), rng.gamma(2, 2, n).round(2)
+    start = np.datetime64("2022-01-01", "s") + rng.integers(10**7, size=n).astype("m8[s]")
+    distance = rng.gamma(2, 2, n).round(2)
     fare, tip, lengths = (
         (3 + 2 * distance + rng.random(n)).round(2),
         rng.gamma(2, size=n).round(2),
@@ -23,7 +24,7 @@ def trips(n=400):
         {
             "total": (fare + tip).round(2),
             "distance": distance,
-            "end": start + (200 * distance * rng.lognormal(0, 0.2, n)).astype(int),
+            "end": start + (200 * distance * rng.lognormal(0, 0.2, n)).astype("m8[s]"),
             "stops": pa.ListArray.from_arrays(
                 np.append([0], lengths.cumsum()), pa.record_batch(stops).to_struct_array()
             ),

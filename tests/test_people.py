@@ -186,7 +186,7 @@ def test_quantities_dates_and_things_are_no_keys(rng):
     n = 1500
     product, day, gaps = rng.integers(80, size=n), rng.integers(200, size=n), np.arange(n) < 300
     area = np.minimum(rng.geometric(0.12, n), 30) - 1
-    dates = np.datetime64("2020-01-01") + day
+    dates = np.datetime64("2020-01-01") + day.astype("m8[D]")
     tables = {
         "product": {"product": words(rng, 80)[product], "price": rng.permutation(9000)[product]},
         "abbreviation": {"state.abb": words(rng, 80, 3)[product], "pop": rng.permutation(9000)[product] / 7},

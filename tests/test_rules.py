@@ -189,7 +189,7 @@ def test_a_broken_rule_leads_the_verdict_and_rules_out_good(tmp_path):
 def test_calendars_are_read_in_the_fields_own_zone():
     rng = np.random.default_rng(0)
     days = np.busday_offset("2020-01-01", rng.integers(700, size=(2, 600))).astype("datetime64[s]")
-    local = days + rng.integers(9 * 3600, 12 * 3600, days.shape)
+    local = days + rng.integers(9 * 3600, 12 * 3600, days.shape).astype("m8[s]")
     local[1, :60] += np.timedelta64(dt.timedelta(hours=5))
     found = checks(*({"at": pa.compute.assume_timezone(pa.array(times), "Australia/Sydney")} for times in local))
     assert {rule: check.synthetic for rule, check in found.items()} == {

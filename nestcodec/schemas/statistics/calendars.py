@@ -85,7 +85,7 @@ def _places_in_month(dates: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "day of month": places,
         "days to month's end": (after - days).astype(np.int64),
-        "business day of month": np.busday_count(first, days + 1) * (weekday(dates) < 5),
+        "business day of month": np.busday_count(first, days + np.timedelta64(1, "D")) * (weekday(dates) < 5),
         "business days to month's end": np.busday_count(days, after) * (weekday(dates) < 5),
     }
 
