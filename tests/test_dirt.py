@@ -241,3 +241,15 @@ def test_exceptions_to_a_lists_order_and_grid_come_at_their_rate():
     model = nc.fit(real, seed=0)
     assert "rises along the list but for" in repr(model.codec)
     assert rates(model.sample(10_000, seed=0)) == pytest.approx(rates(real), rel=0.35)
+
+
+@pytest.mark.slow
+def test_a_few_wild_trips_lead_to_no_absurd_ones(shared_data):
+    """Some meters show miles in no time. The likelihood alone gave a few such trips hundreds of miles."""
+    real = nc.read(shared_data / "files" / "taxis.csv.gz")
+    drawn = nc.fit(real, seed=0).sample(100_000, seed=0).to_pandas()
+    assert (drawn["distance"] > 3 * pc.max(real["distance"]).as_py()).sum() <= 3
+    true, found = (
+        (trips.dropoff - trips.pickup).dt.total_seconds().corr(trips.distance) for trips in (real.to_pandas(), drawn)
+    )
+    assert found == pytest.approx(true, abs=0.04)

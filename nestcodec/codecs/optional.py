@@ -121,7 +121,7 @@ class OptionalCodec(Codec):
 
     def loss(self, params: Params, x: Nullable, d: Nullable) -> Nullable:
         inner = masked(x.present, self.inner.loss(params["inner"], x.value, d.value))
-        nats, roughness = BERNOULLI.loss(None, x.present, d.present)
+        nats, roughness, _ = BERNOULLI.loss(None, x.present, d.present)
         return Nullable(Loss(jnp.where(nats > -NEVER / 2, -AGAINST_RULE, nats), roughness), inner)
 
     def sample(self, params: Params, noise: Noise, context: Context, plan: Plan) -> Draw:

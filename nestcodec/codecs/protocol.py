@@ -32,10 +32,11 @@ class Socket(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """A field's loss [B], with the squared size [B] of each flexible term that training shrinks towards zero."""
+    """A field's loss [B], with what training shrinks towards zero."""
 
     nats: Array
-    roughness: tuple[Array, ...]
+    roughness: tuple[Array, ...]  # the squared size [B] of each flexible term
+    stray: Array | None = None  # the probability [B] of a value that would be taken for a typo
 
 
 def is_loss(node: Tree) -> bool:

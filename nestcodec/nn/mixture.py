@@ -120,6 +120,12 @@ class Mixture(NamedTuple):
         kept = jnp.where(is_left, jnp.minimum(cut._log_totals() - self._log_totals(), 0.0), _NEVER)
         return cut._replace(log_weights=self.log_weights + kept)
 
+    def stray_mass(self, ends: Array) -> Array:
+        """Give about the logistics' mass outside `ends` [2, B], on each side where no bound comes first."""
+        below = jnp.where(ends[:1] > self.low, jax.nn.sigmoid(self._standard(ends[:1])), 0.0)
+        above = jnp.where(ends[1:] < self.high, jax.nn.sigmoid(-self._standard(ends[1:])), 0.0)
+        return column_sums(jnp.exp(self.log_weights) * (below + above))
+
     def log_mass(self) -> Array:
         return log_sum_exp(jnp.concatenate([self.log_atoms, self.log_weights]))
 

@@ -1,4 +1,4 @@
-"""What training minimises: the mean negative log-likelihood, with two priors that prefer simple mechanisms.
+"""What training minimises: the mean negative log-likelihood, with priors that prefer simple and credible mechanisms.
 
 Axes: B the records of a batch, with its padding; T the flexible terms of all fields; W weights.
 """
@@ -23,6 +23,9 @@ from nestcodec.training.layout import ParameterLayout
 _PRIOR_WEIGHT = 10.0  # about the nats that a term must gain to escape
 _PRIOR_RIDGE = 10.0  # near zero, the prior is a ridge of this strength
 
+# The likelihood barely minds a small share of absurd values, though a few ruin a sample's means and correlations.
+_STRAY_COST = 100.0  # nats for each that the model expects
+
 # A unit of weight costs from 1.5 to 6 nats over the data. Data under _SMALL_DATA records pays more, against copying.
 _LEAST_LAPLACE_COST, _MOST_LAPLACE_COST = 1.5, 6.0
 _SMALL_DATA = 5000
@@ -34,6 +37,7 @@ class Totals(NamedTuple):
 
     loss: jax.Array
     roughness: jax.Array  # [T]
+    stray: jax.Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ class Objective:
     batch_size: Array
 
     def __call__(self, params: Params, batch: Batch) -> jax.Array:
-        """Give the mean loss of a record, plus the roughness prior. The prior is not a sum over records."""
+        """Give the mean loss of a record, plus its priors. That of roughness is not a sum over records."""
         return self.from_totals(self.totals(params, batch))
 
     def losses(self, params: Params, batch: Batch) -> jax.Array:
@@ -61,13 +65,14 @@ class Objective:
 
     def totals(self, params: Params, batch: Batch) -> Totals:
         tree = losses(self.codec, self.layout.merge(params, self.fixed_tables), batch.value)
-        terms = [term for node in jax.tree.leaves(tree, is_leaf=is_loss) if is_loss(node) for term in node.roughness]
-        roughness = [jnp.tensordot(batch.weight, term, 1).reshape(-1) for term in terms]
-        return Totals(total_loss(tree) @ batch.weight, jnp.concatenate([jnp.zeros(0), *roughness]))
+        fields = list(filter(is_loss, jax.tree.leaves(tree, is_leaf=is_loss)))
+        roughness = [jnp.tensordot(batch.weight, term, 1).reshape(-1) for field in fields for term in field.roughness]
+        stray = total_loss([jnp.zeros_like(batch.weight), *(field.stray for field in fields)]) @ batch.weight
+        return Totals(total_loss(tree) @ batch.weight, jnp.concatenate([jnp.zeros(0), *roughness]), stray)
 
     def from_totals(self, totals: Totals) -> jax.Array:
         prior = jnp.log1p(_PRIOR_RIDGE / _PRIOR_WEIGHT * self.records / self.batch_size * totals.roughness).sum()
-        return totals.loss / self.batch_size + _PRIOR_WEIGHT * prior / self.records
+        return (totals.loss + _STRAY_COST * totals.stray) / self.batch_size + _PRIOR_WEIGHT * prior / self.records
 
 
 def laplace_costs(layout: ParameterLayout, records: float) -> np.ndarray:

@@ -348,8 +348,10 @@ class NumericalCodec(LeafCodec):
         is_odd = jnp.asarray(params[FIXED]["closed"])[origin.marginal] & (point == 0)
         log_prob = jnp.where(is_odd, jax.lax.stop_gradient(log_prob), log_prob)
         log_prob = finite(log_prob) if self.dependencies.needs.tables else log_prob
+        credible = jnp.sum(params[FIXED]["credible"] * self._blend(params)[:, None], axis=-1, keepdims=True)
+        stray = mixture.stray_mass(origin.by_marginal(credible))
         # A value past a bound is scored at the bound, and pays as for a broken dependency.
-        return Loss(-log_prob - jnp.where(inside == nearest, 0.0, AGAINST_RULE), d.roughness)
+        return Loss(-log_prob - jnp.where(inside == nearest, 0.0, AGAINST_RULE), d.roughness, stray)
 
     def _number(self, params: Params, noise: Noise, origin: Origin, atom: Array, score: Array) -> Number:
         """Turn an atom's number, or else a score, into a value."""

@@ -61,6 +61,13 @@ class Marginal:
         """The range that training saw, but for its few most extreme records."""
         return min([self.knots[0], *self.atoms]), max([self.knots[-1], *self.atoms])
 
+    @property
+    def credible_range(self) -> tuple[float, float]:
+        """Past this, a value is taken for a typo."""
+        (first, last), knots, scores = self.span, self.knots, self.scores
+        lower, middle, upper = np.interp([scores[0] + 1, 0, scores[-1] - 1], scores, knots)
+        return min(far_limit(middle, lower, knots[0]), first), max(far_limit(middle, upper, knots[-1]), last)
+
     @cached_property
     def scaling(self) -> Scaling:
         if self.saved is not None:
@@ -97,11 +104,13 @@ class Marginal:
         slopes = np.maximum(np.diff(warps, axis=0) / np.diff(knots)[:, None], 1e-30)
         segments = np.concatenate([knots[:-1, None], warps[:-1], slopes], axis=1)
         rest = 1e-8 if self.closed else max(1 - np.sum(self.shares), 1e-6)
+        beyond = np.array(self.credible_range) - self.knots[[0, -1]]
         return {
             "segments": np.pad(segments, ((0, knots_kept - len(segments)), (0, 0)), "edge").astype(np.float32),
             "centre": np.array(Number.split(np.array(centre, np.float64))[:2]),
             "bounds": np.clip(np.array([self.low, self.high]) - centre, -FAR, FAR).astype(np.float32),
             "reach": np.array(reach, np.float32),
+            "credible": np.clip(warps[[0, -1]] + slopes[[0, -1]] * beyond[:, None], -1e6, 1e6).astype(np.float32),
             "closed": np.array(self.closed),
             "standard": np.array([mean, deviation], np.float32),
             "atoms": padded(np.asarray(self.atoms) - centre, atoms, FAR),
@@ -117,6 +126,12 @@ class Marginal:
         mean = np.average(points, weights=weights)
         first, last = self.span
         return mean, max(np.sqrt(np.average((points - mean) ** 2, weights=weights)), (last - first) / 20)
+
+
+def far_limit(middle: float, inner: float, edge: float) -> float:
+    """Give where a tail ends that reaches `edge` one normal score after `inner`. Heavy tails go on much farther."""
+    growth = np.clip((edge - middle) / (inner - middle), 1.35, 100) if inner != middle else 100
+    return float(middle + (edge - middle) * growth**2.5)
 
 
 def stacked_tables(marginals: Sequence[Marginal], atoms: int, knots: int) -> dict[str, Array]:

@@ -31,7 +31,7 @@ from nestcodec.schemas.bindings.ties import describe_ties, restore_ties
 from nestcodec.schemas.grid import Grid, limits, raw
 from nestcodec.schemas.statistics import Statistics
 from nestcodec.schemas.statistics.interface import Levels
-from nestcodec.schemas.statistics.marginals import MOST_ATOMS, credible_range
+from nestcodec.schemas.statistics.marginals import MOST_ATOMS
 
 LEAST_REPEAT_SHARE = 0.02  # below which an exact repeat gets no probability of its own
 _STRAYS = 0.05  # the share of shifted values that may leave the training range without a warning
@@ -141,7 +141,7 @@ class NumberBinding(LeafBinding):
         numbers = self.grid.numbers(array)
         numbers = np.where(valid_rows(array) & np.isfinite(raw(array)), numbers, np.round(first))
         if rng is not None:  # so that no weight learns where a lone outlier lies
-            (least, most), pulled = credible_range(self.marginal), np.clip(numbers, np.ceil(first), np.floor(last))
+            (least, most), pulled = self.marginal.credible_range, np.clip(numbers, np.ceil(first), np.floor(last))
             pulled = pulled if self.grid.whole else np.clip(numbers, first, last)
             numbers = np.where((numbers < least) | (numbers > most), pulled, numbers)
             numbers = np.clip(numbers, np.floor(2 * first - last), np.ceil(2 * last - first))

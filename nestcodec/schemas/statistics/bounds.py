@@ -32,12 +32,6 @@ class Landmarks(NamedTuple):
         return Landmarks(-self.zero, [-mark for mark in self.likely], [-mark for mark in self.possible])
 
 
-def far_limit(middle: float, inner: float, edge: float) -> float:
-    """Give where a tail ends that reaches `edge` one normal score after `inner`. Heavy tails go on much farther."""
-    growth = np.clip((edge - middle) / (inner - middle), 1.35, 100) if inner != middle else 100
-    return float(middle + (edge - middle) * growth**2.5)
-
-
 def infer_bounds(
     values: np.ndarray, owner: np.ndarray, frequent: np.ndarray, landmarks: Landmarks, odd: int
 ) -> tuple[float, float]:

@@ -11,8 +11,9 @@ from scipy.special import ndtr, ndtri
 
 from nestcodec.codecs.lists import MAX_LENGTH
 from nestcodec.codecs.numerical import ATOMS, Marginal
+from nestcodec.codecs.numerical.marginal import far_limit
 from nestcodec.privacy.holders import MIN_RECORDS, extremes, holders, most_odd, people_in
-from nestcodec.schemas.statistics.bounds import Landmarks, far_limit, infer_bounds
+from nestcodec.schemas.statistics.bounds import Landmarks, infer_bounds
 
 MOST_ATOMS = 1024
 _ZERO_ALONE = Landmarks()
@@ -63,15 +64,6 @@ def _credible_range(values: np.ndarray, owner: np.ndarray, odd: int) -> tuple[fl
     (least, most), inner = extremes(values, owner, odd + 1), -ndtri((odd + 1) / len(values)) - 1
     lower, middle, upper = np.quantile(values, ndtr([-inner, 0, inner]), method="nearest")
     return min(far_limit(middle, lower, least), least), max(far_limit(middle, upper, most), most)
-
-
-def credible_range(marginal: Marginal) -> tuple[float, float]:
-    """Give about the same range, from what a model stores."""
-    (first, last), scores = marginal.span, marginal.scores
-    lower, middle, upper = np.interp([scores[0] + 1, 0, scores[-1] - 1], scores, marginal.knots)
-    return min(far_limit(middle, lower, marginal.knots[0]), first), max(
-        far_limit(middle, upper, marginal.knots[-1]), last
-    )
 
 
 def infer_steps(steps: np.ndarray, owner: np.ndarray, whole: bool, stride: int, falls: bool) -> Marginal:
