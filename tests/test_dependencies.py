@@ -210,3 +210,12 @@ def test_a_spelled_text_is_never_a_frequent_one():
     assert not set(changed) & set(taken.to_pylist())
     assert changed[-1] == "N5"
     assert {len(text) for text in changed[2:-1]} == {3}
+
+
+def test_a_class_is_drawn_before_the_many_that_it_groups():
+    rng = np.random.default_rng(0)
+    plane = rng.integers(200, size=4000)
+    flights = pd.DataFrame({"plane": [f"plane {n}" for n in plane], "carrier": BANDS[plane % 3]})
+    model = nc.fit(flights, public=["plane"], seed=0, max_epochs=1)
+    assert list(model.codec.order) == ["carrier", "plane"]
+    assert len(pd.concat([flights, model.sample(4000, seed=0).to_pandas()]).drop_duplicates()) == 200

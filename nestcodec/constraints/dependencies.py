@@ -21,6 +21,7 @@ from nestcodec.schemas.paths import names
 
 _MOST_TABLES = 4  # of one field, unless the user declared more
 _MOSTLY = 0.9  # the coverage from which the combinations that have no entry are avoided
+_MANY_CLASSES = 64
 Term = tuple[str, bool]
 
 
@@ -31,7 +32,7 @@ def keep(tree: Tree, rules: Sequence[Rule]) -> None:
     for _, group in groupby(sorted(claims, key=Claim.rank), Claim.rank):
         waiting = [claim for claim in group if not keeper.follows_from_others(claim)]
         waiting.sort(key=lambda claim: claim.drawbacks(tree))
-        for way in keeper.forwards, keeper.backwards, keeper.beside_another:
+        for way in keeper.coarse_first, keeper.forwards, keeper.backwards, keeper.beside_another:
             waiting = [claim for claim in waiting if claim.rule not in tree.kept and not way(claim)]
 
 
@@ -53,6 +54,14 @@ class _Keeper:
             and end in self.chains
             and nx.has_path(self.chains, start, end)
         )
+
+    def coarse_first(self, claim: Claim) -> bool:
+        """Draw a class before the many that it groups, since so few records of each teach the network little."""
+        fine, coarse = claim.determinants[0], claim.dependent
+        if len(claim.determinants) > 1 or claim.is_partial or not (fine.is_class and coarse.is_class):
+            return False
+        many, few = (self.tree.sites[column.name].leaf.codec.count_classes() for column in (fine, coarse))
+        return many > max(_MANY_CLASSES, 2 * few) and self.backwards(claim)
 
     def forwards(self, claim: Claim) -> bool:
         dependent = claim.dependent
