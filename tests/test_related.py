@@ -154,3 +154,20 @@ def test_over_two_gigabytes_of_text():
         restored = unnest(nested)["c"]["text"]
         assert pc.sum(pc.binary_length(restored)).as_py() == 2100 * 2**20
         assert "".join(pc.utf8_slice_codeunits(restored[:526], 0, 1).to_pylist()) == first
+
+
+@pytest.mark.parametrize(
+    "in_order",
+    [
+        ["28/12/2023", "02/01/2024", "13/01/2024", "01/02/2024", "n/a"],
+        ["12/28/2023", "1/2/2024", "1/13/2024", "2/1/2024"],
+        ["Nov 2023", "Dec 2023", "Jan 2024", "Apr 2024"],
+        ["9:30 AM", "11:05 AM", "12:10 PM", "1:00 PM"],
+        ["2024-01-02", "2024-01-02 10:00", "2024-01-03", "2024-01-03 09:00", "2024-01-04"],
+        ["a 2", "b 1", "c 10"],
+    ],
+)
+def test_text_that_spells_times_is_sorted_as_those(in_order):
+    visits = Child({"patient": [7] * len(in_order), "day": in_order[::-1]}, "patient", order_by="day")
+    [nested] = nest({"id": [7]}, {"visits": visits}, key="id")["visits"].to_pylist()
+    assert [visit["day"] for visit in nested] == in_order

@@ -1,5 +1,6 @@
 """Scores that train gradient-boosted trees: telling synthetic rows from real ones, and predicting a target."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -102,8 +103,11 @@ def _tell_apart(frame: Frame, columns: np.ndarray, one: int, other: int, rng: np
     def predict(train: np.ndarray, test: np.ndarray, own_rng: np.random.Generator) -> np.ndarray:
         return _predict(frame, columns, rows[train], labels[train], rows[test], np.array([1]), own_rng)[:, 0]
 
-    # OpenMP's limit holds only in the thread that sets it.
-    with ThreadPoolExecutor(_FOLDS, initializer=threadpool_limits, initargs=(1, "openmp")) as pool:
+    # OpenMP's limit holds only in the thread that sets it. scikit-learn's threads upset each other's warning filters.
+    with (
+        warnings.catch_warnings(record=True, action="ignore"),
+        ThreadPoolExecutor(_FOLDS, initializer=threadpool_limits, initargs=(1, "openmp")) as pool,
+    ):
         chances = list(pool.map(predict, trains, tests, rng.spawn(_FOLDS)))
     return float(roc_auc_score(labels[np.concatenate(tests)], np.concatenate(chances)))
 

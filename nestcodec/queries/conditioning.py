@@ -87,7 +87,7 @@ def refusal(instructions: Sequence[Instruction], record: int, possible: bool) ->
     cause = "too rare to draw from without repeating a few records" if possible else "impossible under the model"
     return NestcodecError(
         f"The condition on {fields}{where} is {cause}. Widen it with a Range or a set, give fewer fields, or give "
-        "their causes too."
+        "their causes too. If the tree shows that a rule computes it, a fit that vetoes the rule lifts this."
     )
 
 

@@ -15,6 +15,7 @@ from nestcodec.files.frames import as_table
 from nestcodec.files.variants import cast, large_text, schema_with_leaves
 from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.related.layout import LAYOUT_KEY, Layout, refuse_repeated_tables
+from nestcodec.schemas.forms import MOST_ODD, best_form
 from nestcodec.schemas.key_formats import describe_keys
 from nestcodec.schemas.keys import infer_key_format
 
@@ -194,7 +195,19 @@ def taken(rows: pa.Table, order: pa.Array) -> pa.Table:
 def sort_key(rows: pa.Table, name: str, column: str) -> pa.Array:
     values = _column(rows, name, column)
     ranked = getattr(rows[column].type, "ordered", False)  # ordered categories sort by rank, not by spelling
-    return rows[column].cast(large_text(rows[column].type)).combine_chunks().indices if ranked else values
+    if ranked:
+        return rows[column].cast(large_text(rows[column].type)).combine_chunks().indices
+    return _as_times(values) if is_string(values.type) else values
+
+
+def _as_times(texts: pa.Array) -> pa.Array:
+    """Text that spells dates or times sorts as those. Its few odd values come last, with the nulls."""
+    distinct = texts.drop_null().unique().sort()
+    if not len(distinct) or (form := best_form(distinct)) is None:
+        return texts
+    times = form.parse(distinct)
+    is_spelled_alike = times.null_count <= max(min(MIN_RECORDS - 1, len(distinct) // 4), MOST_ODD * len(distinct))
+    return times.take(pc.index_in(texts, distinct)) if is_spelled_alike else texts
 
 
 def as_lists(items: pa.Table, lengths: np.ndarray) -> pa.Array:

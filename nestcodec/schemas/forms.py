@@ -33,7 +33,7 @@ _CLOCKS += [f"{hour}:%M{second} {half}" for hour in ("%I", "%-I") for second in 
 _NUMBERS = ["%Y%m%d", "%Y%m", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%H%M"]
 _ZONE = re.compile(r"(?<=:\d\d)(?:\.\d+)?( ?(?:Z|UTC|[-+]\d\d:?\d\d))$")
 _FEWEST_VALUES = 20  # fewer stay classes or numbers, of which none but the real ones are drawn
-_MOST_ODD = 0.02
+MOST_ODD = 0.02
 _YEARS = (1600, 2300)
 _LOOKED_AT = 300
 
@@ -180,7 +180,7 @@ def find_form(values: pa.Array, people: np.ndarray, may_have_placeholder: bool =
         if len(np.unique(people[stands := marked.is_placeholder(values)])) >= MIN_RECORDS:
             form, is_odd = marked, is_odd & ~stands
     # Half of all numbers could be clock times, so those get no benefit of the doubt.
-    most_odd = 0 if form.pattern == "%H%M" else _MOST_ODD * len(values)
+    most_odd = 0 if form.pattern == "%H%M" else MOST_ODD * len(values)
     if is_odd.sum() > max(most_odd, min(MIN_RECORDS - 1, len(values) // 25)):
         return None
     if form.pattern == "%H%M":

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from nestcodec.codecs import NumericalCodec
 from nestcodec.codecs.numerical import Marginal, Scaling
+from nestcodec.common.arrays import TICKS_A_SECOND
 from nestcodec.privacy.identifiers import name_words
 from nestcodec.schemas.bindings.saving import Json
 from nestcodec.schemas.grid import Grid, limits, raw
@@ -65,7 +66,10 @@ def note_of(marginal: Marginal, grid: Grid, kind: pa.DataType, exceptions: float
 
     def steps(stride: int) -> str:
         unit = getattr(kind, "unit", "day" if pa.types.is_date32(kind) else "ms")
-        return f"steps of {stride * grid.unit / 10**grid.decimals:g}{f' {unit}' * pa.types.is_temporal(kind)}"
+        step = stride * grid.unit / 10**grid.decimals
+        if step >= TICKS_A_SECOND.get(unit, np.inf) and pa.types.is_temporal(kind):
+            step, unit = step / TICKS_A_SECOND[unit], "s"
+        return f"steps of {step:g}{f' {unit}' * pa.types.is_temporal(kind)}"
 
     parts = [steps(1) if grid.whole else "continuous"]
     if exceptions:
