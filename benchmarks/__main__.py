@@ -60,16 +60,16 @@ def main(suites: tuple[str, ...], peers: list[str], pythons: tuple[str, ...], **
     synthetic records and the workers' log. A timed fit has a process of its own and an empty compilation cache; its
     time includes preprocessing and compilation, but not imports.
 
-    Peers live in environments of their own. In causal and argn, install a CPU build of torch first, to spare a
-    large download.
+    Peers live in environments of their own, on a Python that they all support. In causal and argn, install a CPU
+    build of torch first, to spare a large download.
 
     \b
-        python -m venv benchmarks/.envs/causal
+        python3.13 -m venv benchmarks/.envs/causal
         benchmarks/.envs/causal/bin/pip install -r benchmarks/requirements/causal.txt
-        python -m venv benchmarks/.envs/argn
+        python3.13 -m venv benchmarks/.envs/argn
         benchmarks/.envs/argn/bin/pip install -r benchmarks/requirements/argn.txt
         benchmarks/.envs/argn/bin/pip install --no-deps mostlyai-engine==2.7.3
-        python -m venv benchmarks/.envs/effects
+        python3.13 -m venv benchmarks/.envs/effects
         benchmarks/.envs/effects/bin/pip install -r benchmarks/requirements/effects.txt
 
     For an environment elsewhere, give --python causal=PATH or set BENCHMARK_PYTHON_CAUSAL; likewise for the rest.

@@ -13,7 +13,7 @@ from nestcodec.codecs.numerical import FAR, Marginal
 from nestcodec.common.arrays import SECONDS_A_DAY
 from nestcodec.constraints.compiler import scale_of
 from nestcodec.constraints.equations import is_free_number
-from nestcodec.constraints.lists import exceptions_to
+from nestcodec.constraints.exceptions import exceptions_to
 from nestcodec.constraints.tree import Tree
 from nestcodec.constraints.wording import stated
 from nestcodec.expressions import call

@@ -14,7 +14,7 @@ from nestcodec.common.arrays import is_number
 from nestcodec.constraints import limiting
 from nestcodec.constraints.columns import MISSING, MOST_ENTRIES, OTHER, Column, read_column
 from nestcodec.constraints.equations import Equation
-from nestcodec.constraints.lists import exceptions_to
+from nestcodec.constraints.exceptions import exceptions_to
 from nestcodec.constraints.tables import Table
 from nestcodec.constraints.tree import Tree
 from nestcodec.constraints.wording import stated

@@ -53,8 +53,7 @@ def _merit(rows: Rows, year: str, month: str, day: str) -> float:
     days, months = rows.fields[day].values, rows.fields[month].values
     years = rows.fields[year].values if year else np.zeros(len(days))
     known = np.isfinite(days + months + years)
-    is_leap = (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))
-    lengths = _DAYS[np.clip(months[known], 1, 12).astype(int) - 1] + ((months == 2) & is_leap)[known]
+    lengths = _DAYS[np.clip(months[known], 1, 12).astype(int) - 1] + ((months == 2) & _is_leap(years))[known]
     if month == day or np.sum(days[known] > lengths) >= MIN_RECORDS:
         return 0
     by_chance = sum(np.sum(lengths == length) * np.mean(days[known] > length) for length in set(lengths))
@@ -68,8 +67,7 @@ def _limit(tree: Tree, year: str, month: str, day: str) -> None:
     months, breaks = compiler.natural(field(month)), np.arange(1.5, 12)
     length = Sum.of("table", months, value=(breaks, _DAYS))
     years = np.arange(*_RANGES["year"])
-    is_leap = (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))
-    leap = Sum.of("table", compiler.natural(field(year)), value=(years[1:] - 0.5, is_leap)) if year else None
+    leap = Sum.of("table", compiler.natural(field(year)), value=(years[1:] - 0.5, _is_leap(years))) if year else None
     february = Sum.of("table", months, value=(breaks, np.arange(12) == 1))
     # The first holds even where the year is null.
     edges = [length + february, *([length + Sum.of("*", february, leap)] if leap else [])]
@@ -78,3 +76,7 @@ def _limit(tree: Tree, year: str, month: str, day: str) -> None:
     site.leaf = site.leaf.with_settings(ties=replace(ties, limits=limits))
     site.remark(stated(f"a day of {' and '.join(filter(None, [month, year]))}"))
     tree.read(day, filter(None, [year, month]))
+
+
+def _is_leap(years: np.ndarray) -> np.ndarray:
+    return (years % 4 == 0) & ((years % 100 != 0) | (years % 400 == 0))

@@ -1,8 +1,7 @@
 """The binding of a number that other fields give by an equation."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,10 +37,6 @@ class DerivedBinding(NumberBinding):
     overrides: bool
     on_host: bool
     kind = "derived number"
-
-    @classmethod
-    def of(cls, number: Binding, **settings: Any) -> DerivedBinding:
-        return cls(**{own.name: getattr(number, own.name) for own in fields(NumberBinding)}, **settings)
 
     @property
     def completes(self) -> bool:
@@ -86,6 +81,6 @@ class DerivedBinding(NumberBinding):
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
         equation = node["equation"]
-        return cls.of(
+        return cls.recast(
             NumberBinding.restore(node, place), **equation | {"expression": from_json(equation["expression"])}
         )

@@ -128,7 +128,7 @@ def _derive(tree: Tree, rule: Rule, equation: Equation, solution: _Solution) -> 
     overrides = not leaf.grid.whole or (
         formula.function in ROUNDINGS and _floats_decide(differences / step, error / step)
     )
-    site.leaf = DerivedBinding.of(
+    site.leaf = DerivedBinding.recast(
         leaf, name=name, level=site.level, expression=formula, overrides=overrides, on_host=on_host
     )
     site.remark(stated(rule, exceptions))

@@ -15,14 +15,14 @@ from nestcodec.common.arrays import is_bytes, is_number
 from nestcodec.common.names import Path
 from nestcodec.constraints.algebra import sources
 from nestcodec.constraints.equations import is_free_number
+from nestcodec.constraints.exceptions import count_shown, exceptions_to
 from nestcodec.constraints.tree import Tree
 from nestcodec.constraints.wording import stated
 from nestcodec.expressions import Expression, call
 from nestcodec.expressions.tree import COMPARISONS
-from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.privacy.identifiers import name_words
 from nestcodec.privacy.vocabulary import KEY_ENDINGS
-from nestcodec.rules import Rows, Rule
+from nestcodec.rules import Rule
 from nestcodec.rules.expressions import evaluate, field
 from nestcodec.schemas.bindings import Binding
 from nestcodec.schemas.bindings.category import CategoryBinding
@@ -103,18 +103,6 @@ def _list_around(tree: Tree, name: str) -> ListCodec:
     return tree.sites[tree.sites[name].level].binding.content.codec
 
 
-def _shown(tree: Tree, rows: Rows, are_odd: np.ndarray) -> int:
-    """Count the odd rows, unless too few people have them."""
-    return int(are_odd.sum()) * (len(np.unique(tree.people(rows)[are_odd])) >= MIN_RECORDS)
-
-
-def exceptions_to(tree: Tree, name: str, rule: Rule) -> tuple[int, float]:
-    """Give their number, and their share of the items to which the rule applies."""
-    outcomes = evaluate(rule.condition, rows := tree.rows_of(name))
-    count = _shown(tree, rows, outcomes == 0)
-    return count, count / max(int(np.sum(outcomes >= 0)), 1)
-
-
 def _keep_unique(tree: Tree, name: str, rule: Rule, rules: Sequence[Rule]) -> bool:
     site, rows = tree.sites[name], tree.rows_of(name)
     is_label = isinstance(site.leaf, NumberBinding) and (rule.is_declared or _is_label(tree, name, rules))
@@ -128,7 +116,7 @@ def _keep_unique(tree: Tree, name: str, rule: Rule, rules: Sequence[Rule]) -> bo
     earlier = np.cumsum(is_known) - is_known
     earlier -= earlier[np.arange(len(rows)) - rows.position]
     is_finite = not (repeats or (codec.draws_rare and not codec.stand_ins))
-    if is_finite and _shown(tree, rows, ~is_known & (earlier >= len(leaf.labels) + codec.stand_ins)):
+    if is_finite and count_shown(tree, rows, ~is_known & (earlier >= len(leaf.labels) + codec.stand_ins)):
         return False  # lists go on with nulls, which no stop could imitate
     rate = min(repeats / max(int(np.sum(is_known & (earlier > 0))), 1), 0.99)
     path, ends = _from_item(tree, name), is_finite and _list_around(tree, name).least < _list_around(tree, name).cap

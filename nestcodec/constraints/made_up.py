@@ -3,7 +3,7 @@
 No field reads such a text, so the device draws only whether it is there, and a number for it.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -46,10 +46,6 @@ def _rewritten(records: pa.Array, path: Path, rows: np.ndarray, texts: pa.Array)
     return mapped_at(records, path, lambda array: pa.concat_arrays([array, texts]).take(order))
 
 
-def _recast(cls: type, binding: Binding, **more: Any) -> Any:
-    return cls(**{own.name: getattr(binding, own.name) for own in fields(binding)}, **more)
-
-
 @binds()
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PersonBinding(CategoryBinding):
@@ -69,7 +65,7 @@ class PersonBinding(CategoryBinding):
 
     @classmethod
     def of(cls, category: Binding, **settings: Any) -> Self:
-        return _recast(cls, category, **settings)
+        return cls.recast(category, **settings)
 
     @property
     def completes(self) -> bool:
@@ -160,7 +156,7 @@ class _Joined(Binding):
     @classmethod
     def restore(cls, node: Json, place: Place) -> Binding:
         join = Join(**node["join"])
-        return _recast(cls, cls.plain.restore(node, place), join=join._replace(sources=tuple(map(tuple, join.sources))))
+        return cls.recast(cls.plain.restore(node, place), join=join._replace(sources=tuple(map(tuple, join.sources))))
 
 
 @binds()
@@ -181,7 +177,7 @@ class JoinedText(_Joined, TextBinding):
     kind, plain = "joined text", TextBinding
 
 
-_JOINED: dict[type, type] = {cls.plain: cls for cls in (JoinedKey, JoinedCategory, JoinedText)}
+_JOINED: dict[type, type[Binding]] = {cls.plain: cls for cls in (JoinedKey, JoinedCategory, JoinedText)}
 
 
 def can_be_joined(binding: Binding) -> bool:
@@ -189,4 +185,4 @@ def can_be_joined(binding: Binding) -> bool:
 
 
 def with_join(binding: Binding, join: Join) -> Binding:
-    return _recast(_JOINED[type(binding)], binding, join=join)
+    return _JOINED[type(binding)].recast(binding, join=join)

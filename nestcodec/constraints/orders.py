@@ -15,10 +15,10 @@ from nestcodec.common.arrays import SECONDS_A_DAY
 from nestcodec.constraints.algebra import solve, sources, unknowns
 from nestcodec.constraints.compiler import CannotCompute, Compiler, scale_of
 from nestcodec.constraints.equations import Equation, is_free_number
+from nestcodec.constraints.exceptions import exceptions_to
 from nestcodec.constraints.tree import Tree
 from nestcodec.constraints.wording import stated
 from nestcodec.expressions import Expression, call
-from nestcodec.privacy.holders import MIN_RECORDS
 from nestcodec.rules import Rule
 from nestcodec.rules.expressions import evaluate, field
 from nestcodec.rules.rows import is_instant
@@ -103,7 +103,7 @@ def _solved(tree: Tree, rule: Rule) -> _Bound | None:
                 formula = _edge_formula(tree, name, edge, side, is_day, rule.condition.function in "<>")
             except CannotCompute:
                 continue
-            return _Bound(rule, name, edge, Limit(formula, side, _exceptions(tree, name, rule)))
+            return _Bound(rule, name, edge, Limit(formula, side, exceptions_to(tree, name, rule)[1]))
     return None
 
 
@@ -120,12 +120,6 @@ def _edge_formula(tree: Tree, name: str, edge: Expression, side: int, is_day: bo
         next_day = natural + SECONDS_A_DAY * ((side < 0) != is_strict)
         natural, is_strict = compiler.local(name, next_day, backwards=True), side < 0
     return compiler.in_own_units(natural + step * _JUST_PAST * side * (is_strict and leaf.grid.whole))
-
-
-def _exceptions(tree: Tree, name: str, rule: Rule) -> float:
-    outcomes = evaluate(rule.condition, rows := tree.rows_of(name))
-    is_shown = len(np.unique(tree.people(rows)[outcomes == 0])) >= MIN_RECORDS
-    return float(np.sum(outcomes == 0) / np.sum(outcomes >= 0)) if is_shown else 0.0
 
 
 def _spread(values: np.ndarray) -> float:

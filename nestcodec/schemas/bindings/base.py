@@ -246,6 +246,12 @@ class Binding(ABC):
 
     # Saving. By default a codec is saved as its class name and its fields, and a binding as its own further fields.
 
+    @classmethod
+    def recast(cls, binding: Binding, **settings: Any) -> Self:
+        """Make one of this kind from the settings that it shares with another, and from these."""
+        names = {own.name for own in dataclasses.fields(cls)} & {own.name for own in dataclasses.fields(binding)}
+        return cls(**{name: getattr(binding, name) for name in names} | settings)
+
     def describe(self) -> Json:
         """Give the mechanism's node in the model file."""
         return {"kind": self.kind, "version": self.version, **self.settings()}

@@ -24,9 +24,7 @@ class CalendarBinding(NumberBinding):
     @classmethod
     def of(cls, number: Any, **settings: Any) -> CalendarBinding:
         plain = {own.name: getattr(number.codec, own.name) for own in fields(NumericalCodec)}
-        binding = {own.name: getattr(number, own.name) for own in fields(NumberBinding)}
-        binding["codec"] = CalendarCodec(**plain | settings)
-        return cls(**binding)
+        return cls.recast(number, codec=CalendarCodec(**plain | settings))
 
     def settings(self) -> Json:
         calendar, long_gaps = self.codec.calendar, self.codec.long_gaps
