@@ -44,10 +44,13 @@ def clinic_model():
     return model
 
 
+DRAW_MANY = ("test_docs", "test_effects", "test_outcomes", "test_policy_effects", "test_survival")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def effort(request):
     """Tests of effects draw so many records that faster code repays its compilation."""
-    draws_many = request.path.stem in ("test_effects", "test_outcomes", "test_policy_effects", "test_survival")
+    draws_many = request.path.stem in DRAW_MANY
     compiled.MOST_EFFORT = Effort.SOME if draws_many else Effort.NONE
 
 

@@ -38,6 +38,7 @@ def check_sums(frame):
     assert set((frame.gross - frame.net - frame.tax).round(2)) == {0, 2.5, 4.9}
 
 
+@pytest.mark.slow
 def test_equations_hold_to_the_last_bit_and_odd_rows_leave_no_trace(shop, tmp_path):
     shop.save(tmp_path / "model")
     sample = nc.load(tmp_path / "model").sample(20_000, seed=0).to_pandas()
@@ -47,6 +48,7 @@ def test_equations_hold_to_the_last_bit_and_odd_rows_leave_no_trace(shop, tmp_pa
     assert "but for" not in repr(shop)
 
 
+@pytest.mark.slow
 def test_an_input_moves_the_total_and_setting_the_total_cuts_it_loose(shop):
     real = sales()
     doubled = shop.counterfactual(
@@ -69,6 +71,7 @@ def test_impute_solves_an_equation_for_its_one_unknown(shop):
     np.testing.assert_allclose(filled.speed, real.speed, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_record_that_breaks_an_equation_scores_lower(shop):
     real = sales()[2:50]
     assert (shop.log_prob(real) - shop.log_prob(real.assign(tax=real.tax + 0.05)) > 20).all()
@@ -92,6 +95,7 @@ def test_totals_counts_and_balances_hold_in_lists():
         assert set(rates) == {record["rate"]}
 
 
+@pytest.mark.slow
 def test_orders_hold_across_units_and_zones_with_their_exceptions():
     rng = np.random.default_rng(0)
     due = pd.Timestamp("2016-01-01") + pd.to_timedelta(rng.integers(0, 900, N), "D")

@@ -25,6 +25,7 @@ def model():
     return nc.fit(records(4000, 0), [("x", "y"), ("x", "items.z")], seed=0)
 
 
+@pytest.mark.slow
 def test_conditionals_are_the_true_ones_in_every_record_and_item(model):
     table = records(6000, 1)  # more than one batch
     found, x, y = model.core.conditionals(table), table["x"].to_numpy(), table["y"].to_numpy()
@@ -71,6 +72,7 @@ def residuals(table):
     return frame["y"] - 2 * frame["x"]
 
 
+@pytest.mark.slow
 def test_prior_noise_can_be_replayed_under_any_intervention(model):
     noise = model.core.prior(2000, seed=3)
     low, high = (model.core.generate(noise, {"x": x}).read_all()["y"].to_numpy() for x in (0.0, 1.0))

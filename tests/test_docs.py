@@ -33,10 +33,9 @@ def nhefs(data):
 SMALL_COPIES = {"sharing-tables": baseball, "treatment-effect": nhefs}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nestcodec.NestcodecWarning")
-@pytest.mark.parametrize(
-    "page", [pytest.param(name, marks=[pytest.mark.slow] * (name != "README")) for name in EXAMPLES]
-)
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

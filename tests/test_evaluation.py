@@ -200,6 +200,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
         write_report(loan.sample(5), loan.sample(5), tmp_path / "report.html")
 
 
+@pytest.mark.slow
 def test_scores_agree_with_the_independent_scorer(shared_data, tmp_path):
     table = pq.read_table(shared_data / "cdnow" / "train.parquet")[:3000]
     rng = np.random.default_rng(0)

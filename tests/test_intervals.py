@@ -202,6 +202,7 @@ def test_a_slice_of_events_is_a_risk():
     assert (first.value, first.standard_error) == pytest.approx((second.value, second.standard_error), abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_blank", [False, True])
 def test_a_mark_of_dropout_on_the_last_visit_or_on_a_blank_one_after_it(is_blank):
     table = cohort.table(2500)

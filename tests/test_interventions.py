@@ -43,6 +43,7 @@ def test_clinic_gets_the_true_effect_where_the_naive_one_has_the_wrong_sign(clin
         assert visits(patients, "score").mean() == pytest.approx(mean, abs=0.15)
 
 
+@pytest.mark.slow
 def test_effects_on_a_lists_length_sum_and_mean(clinic_model):
     def summaries(do):
         patients = clinic.sample(100_000, do, seed=3)
@@ -54,11 +55,13 @@ def test_effects_on_a_lists_length_sum_and_mean(clinic_model):
     np.testing.assert_allclose(ours, summaries(ALWAYS) - summaries(NEVER), rtol=0.12)
 
 
+@pytest.mark.slow
 def test_monte_carlo_error_is_the_spread_over_seeds(loan_model):
     effects = [loan_model.effect("S", {"G": 1}, {"G": 0}, seed=seed, n=1000) for seed in range(40)]
     assert np.std([effect.value for effect in effects]) == pytest.approx(effects[0].monte_carlo_error, rel=0.35)
 
 
+@pytest.mark.slow
 def test_one_position_of_a_list(clinic_model):
     plain, changed = (clinic_model.sample(3000, do, seed=4) for do in (None, {"visits[2].treated": True}))
     before, after = (pc.list_flatten(pc.list_slice(one["visits"], 0, 2)).flatten() for one in (plain, changed))
@@ -189,6 +192,7 @@ def wards_model():
     return nc.fit(wards(4000), codec=tree, seed=0)
 
 
+@pytest.mark.slow
 def test_causal_structs_nest_in_a_list_an_optional_and_each_other(wards_model):
     def shares(patients):
         stays, smoker = each_stay(patients), pc.struct_field(patients["patient"], "smoker")
@@ -203,6 +207,7 @@ def test_causal_structs_nest_in_a_list_an_optional_and_each_other(wards_model):
     assert shares(ours) == pytest.approx(shares(truth), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_whole_struct_in_a_list_is_set(wards_model):
     whole = {"level": 0.5, "dose": 0.0, "frailty": 0.25}
     cares = pc.struct_field(pc.list_flatten(wards_model.sample(50, {"stays.care": whole})["stays"]), "care").to_pylist()

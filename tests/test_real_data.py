@@ -91,6 +91,7 @@ def test_a_rule_follows_the_graphs_edges_and_no_others():
     assert (ours["copy"] // 8 == 3).mean() == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.slow
 def test_lists_keep_their_lengths_and_their_order_to_the_millisecond():
     lengths = RNG.choice([0, 1, 10, 15], 1500)
     gaps = np.where(RNG.random(lengths.sum()) < 0.5, 250, RNG.integers(1, 10**7, lengths.sum()))
@@ -110,6 +111,7 @@ def test_lists_keep_their_lengths_and_their_order_to_the_millisecond():
     assert np.mean(steps == 250) == pytest.approx(0.45, abs=0.05)
 
 
+@pytest.mark.slow
 def test_keys_are_fresh_and_unique_in_a_like_format():
     n = 300_000
     data = {

@@ -146,6 +146,7 @@ def matrix(table, name):
     return np.array(table[name].drop_null().to_pylist(), float)
 
 
+@pytest.mark.slow
 def test_samples_keep_places_grids_norms_and_nulls(fitted):
     model, _, centres, topics = fitted
     rows = model.sample(2000, seed=0)
@@ -160,6 +161,7 @@ def test_samples_keep_places_grids_norms_and_nulls(fitted):
     assert np.sum(vectors * topics[ward[is_there]], axis=1).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_counterfactuals_keep_the_noise_and_all_that_does_not_descend(fitted):
     model, table, centres, topics = fitted
     records = table[:200]
@@ -175,6 +177,7 @@ def test_counterfactuals_keep_the_noise_and_all_that_does_not_descend(fitted):
     assert matrix(one, "vector").tolist() == [[row[0], 0.25, *row[2:]] for row in matrix(records, "vector").tolist()]
 
 
+@pytest.mark.slow
 def test_misshapen_lists_are_refused(fitted):
     model, table, _, _ = fitted
     for name in ("point", "vector"):

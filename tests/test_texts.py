@@ -35,6 +35,7 @@ def test_scores_are_those_of_the_true_distribution(model):
     assert word == pytest.approx(0.7 * np.log(2 * 4**9.5 / 0.7) - 0.3 * np.log(0.3), rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_counterfactual_keeps_the_texts_of_the_items_that_stay(model):
     factual = parcels(600, 2).filter(pc.greater(pc.list_value_length(pc.field("parcels")), 0))
     ours = model.counterfactual(factual, {"urgent": True}, seed=0)

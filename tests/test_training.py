@@ -86,6 +86,7 @@ def test_a_diverged_fit_is_an_error():
         nc.fit({"x": np.arange(100) % 3}, codecs={"x": Diverging()})
 
 
+@pytest.mark.slow
 def test_a_fit_that_blows_up_goes_back_and_slows_down():
     steady = nc.fit(DATA, seed=0).log_prob(DATA).mean()
     model = nc.fit(DATA, seed=0, trainer=nc.Trainer(optimizer=nc.eigenbasis_adam(1.0)))
@@ -115,6 +116,7 @@ def test_lists_five_deep_train_without_diverging():
     assert checks.max() < 1.5 * np.median(checks)  # none was discarded
 
 
+@pytest.mark.slow
 def test_sorted_files_larger_than_memory_are_shuffled_and_lose_no_extreme(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "IN_MEMORY_BYTES", 400_000)
     monkeypatch.setattr(streams, "_PART_BYTES", 50_000)

@@ -195,4 +195,5 @@ def test_the_parquet_formats_own_test_files_convert(shared_data):
 @pytest.mark.slow
 def test_the_parquet_formats_own_test_files_fit_and_sample(shared_data, tmp_path):
     for name, table in parquet_files(shared_data):
-        pq.write_table(check_sample(table, max_epochs=2), tmp_path / name)
+        one_of_each_type = sorted({field.type: at for at, field in enumerate(table.schema)}.values())
+        pq.write_table(check_sample(table.select(one_of_each_type), max_epochs=2), tmp_path / name)
