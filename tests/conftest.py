@@ -44,7 +44,7 @@ def clinic_model():
     return model
 
 
-DRAW_MANY = ("test_docs", "test_effects", "test_outcomes", "test_policy_effects", "test_survival")
+DRAW_MANY = ("test_docs", "test_effects", "test_outcomes", "test_policy_effects", "test_subjects", "test_survival")
 
 
 @pytest.fixture(scope="module", autouse=True)

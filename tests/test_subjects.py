@@ -162,7 +162,7 @@ def test_the_commands_take_subjects(real, tmp_path, monkeypatch):
         "fit visits.csv --subject patient --order-by visit --graph graph.csv --seed 0 -o model",
         "sample model -o all.csv",
         "sample model -n 77 --do treated=true -o some.csv",
-        "effect model rows[0].score --do treated=true --versus treated=false -n 4000 --seed 0 --json",
+        "effect model rows[0].score --do treated=true --versus treated=false --seed 0 --json",
     ):
         result = CliRunner().invoke(main, line, catch_exceptions=False)
         assert result.exit_code == 0, result.output
