@@ -88,6 +88,7 @@ def test_commands_on_records(folder):
     assert nc.read("scores.csv")["zip"][0].as_py() == pytest.approx(np.log(1 / 3), abs=0.1)
 
 
+@pytest.mark.slow
 def test_evaluate_and_report(folder):
     run("sample trial.model --seed 0 -o synthetic.parquet")
     assert json.loads(run("evaluate trial.csv synthetic.parquet --json").stdout)["detect"] < 0.56

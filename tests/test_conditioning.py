@@ -109,6 +109,7 @@ def test_a_hopeless_condition_is_an_error(model, given, message):
         model.sample(100, given=given)
 
 
+@pytest.mark.slow
 def test_given_inside_a_list_needs_a_position(clinic_model):
     with pytest.raises(nc.NestcodecError, match=r"needs a position, as in 'visits\[0\]\.treated'"):
         clinic_model.sample(5, given={"visits.treated": True})

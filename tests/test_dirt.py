@@ -164,6 +164,7 @@ def model(data):
     return nc.fit(data, [("cause", "fare"), ("cause", "level"), "age"], seed=0, max_epochs=30)
 
 
+@pytest.mark.slow
 def test_samples_show_no_dirt(model):
     sample = model.sample(30_000, seed=0)
     assert not sample["level"].null_count
@@ -176,6 +177,7 @@ def test_samples_show_no_dirt(model):
     assert "NaN" not in repr(model.codec)
 
 
+@pytest.mark.slow
 def test_exceptions_to_a_grid_come_at_their_rate(model, data):
     real, fares = data["fare"].to_numpy(), model.sample(30_000, seed=0)["fare"].to_numpy()
     assert "steps of 0.5 but for" in repr(model.codec)
@@ -192,12 +194,14 @@ def test_a_range_keeps_the_usual_grid(model):
     assert np.mean(ranged % 0.5 != 0) < 0.08
 
 
+@pytest.mark.slow
 def test_a_heaped_numbers_probabilities_sum_to_one(model, data):
     fares = np.arange(6000) / 100
     records = data.take([10] * len(fares)).set_column(1, "fare", pa.array(fares))
     assert np.exp(model.log_prob(records, by_field=True)["fare"]).sum() == pytest.approx(1, abs=0.003)
 
 
+@pytest.mark.slow
 def test_dirty_records_can_be_scored_and_keep_their_values(model, data, tmp_path):
     model.save(tmp_path / "model")
     model, records = nc.load(tmp_path / "model"), data[:200]

@@ -46,6 +46,7 @@ def model():
     return nc.fit(DATA, GRAPH, "causes", seed=0)
 
 
+@pytest.mark.slow
 def test_a_subgroup_however_it_is_given(model):
     expected = 2.5 + np.sqrt(2 / np.pi)  # the mean of x where it is positive
     written = model.effect("y", ON, OFF, seed=0, n=20_000, given="x > 0 and sex == 'F'")
@@ -95,6 +96,7 @@ def test_what_is_not_identified_is_refused_by_name(model, outcome, question, mes
         model.effect(outcome, ON, OFF, n=1000, **question)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", ["spend", "spend > 0.5", {"bought": False}])
 def test_exact_effects_by_record_are_the_means_of_the_models_samples(model, outcome):
     new = {"x": [-1.0, 1.0], "sex": ["F", "M"], "y": [None, 3.0], "id": [7, 8]}

@@ -99,6 +99,7 @@ def days(frame):
     return pd.to_datetime(frame.placed.astype(str), format="%Y%m%d"), shipped
 
 
+@pytest.mark.slow
 def test_samples_are_real_dates_in_order(orders, tmp_path):
     orders[1].save(tmp_path / "model")
     sample = nc.load(tmp_path / "model").sample(5000, seed=0).to_pandas()

@@ -180,6 +180,7 @@ def test_poor_overlap_warns_and_fails_the_placebo():
     assert "POOR" in str(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("do", "treated"),
     [(True, True), (nc.Policy("0.9 if marker > 0.5 else 0.2", random=True), lambda m: np.where(m > 0.5, 0.9, 0.2))],

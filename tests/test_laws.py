@@ -149,7 +149,7 @@ def the_sample_has_long_lists_nulls_and_numbers(specimen):
 
 
 @pytest.mark.slow
-@settings(max_examples=4, phases=[Phase.generate])  # to shrink would be to compile hundreds of trees
+@settings(max_examples=6, phases=[Phase.generate])  # to shrink would be to compile hundreds of trees
 @given(nestings(), st.integers(0, 1000))
 def test_random_nestings_obey_the_laws(codec, seed):
     testing.check_codec(codec, seed, laws=[the_sample_has_long_lists_nulls_and_numbers, *COMPILED_LAWS])

@@ -82,6 +82,7 @@ def test_an_example_uses_public_names_alone(file):
     assert used <= set(nc.__all__)
 
 
+@pytest.mark.slow
 def test_samples_follow_the_truth(model):
     drawn = model.sample(2000, seed=1)
     assert drawn.schema.types == patients(1, 0).schema.types
@@ -172,6 +173,7 @@ def test_bad_data_is_refused_by_name(value, codec, message):
         nc.fit({"odd": [value] * 20}, codecs={"odd": codec()}, max_epochs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "message"),
     [

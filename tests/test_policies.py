@@ -134,6 +134,7 @@ REGIMES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", REGIMES)
 def test_sampled_rows_obey_their_rules_exactly(model, rules):
     table = model.sample(300, do={path: nc.Policy(rule) for path, rule in rules.items()}, seed=0)

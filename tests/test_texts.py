@@ -27,6 +27,7 @@ def model():
     return model
 
 
+@pytest.mark.slow
 def test_scores_are_those_of_the_true_distribution(model):
     held_out = parcels(500, 1)
     scores, items = model.log_prob(held_out, by_field=True), len(pc.list_flatten(held_out["parcels"]))
@@ -44,6 +45,7 @@ def test_a_counterfactual_keeps_the_texts_of_the_items_that_stay(model):
     assert ours.filter(factual["urgent"]).equals(factual.filter(factual["urgent"]))
 
 
+@pytest.mark.slow
 def test_samples_have_each_fields_own_letters_lengths_and_nulls(model):
     code, word = pc.list_flatten(model.sample(3000, seed=0)["parcels"]).flatten()
     assert pc.mean(pc.match_substring_regex(code, r"^\d{6}$")).as_py() > 0.99

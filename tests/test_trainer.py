@@ -95,6 +95,7 @@ def test_clipping_each_record_gives_hubers_estimate():
     assert huber < 0.7 * COUNTS.mean()
 
 
+@pytest.mark.slow
 def test_an_estimator_gets_the_loss_of_each_nested_record_and_a_new_key_at_each_step():
     rng, calls = np.random.default_rng(0), []
     lists = [rng.poisson(3, length).tolist() for length in rng.integers(6, size=40)]

@@ -195,6 +195,7 @@ def environment(trainer, **variables):
     return os.environ | variables | {"PYTHONPATH": path, "REPLACED": "yes" if trainer else ""}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", [None, REPLACED], ids=["default", "replaced"])
 def test_several_devices_give_the_fit_of_one(trainer, tmp_path):
     pq.write_table(DATA, tmp_path / "data.parquet")
