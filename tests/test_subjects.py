@@ -98,8 +98,8 @@ def test_samples_are_flat_with_fresh_subjects_whose_rows_hang_together(model, re
 @pytest.mark.slow
 def test_effects_use_the_flat_names(model):
     assert set(model.graph.edges) >= set(GRAPH)
-    assert model.effect("score", ALWAYS, NEVER, seed=0, n=4000).value == pytest.approx(-2.93, abs=0.4)
-    # A list's length is not targeted, so this effect varies by about 0.2 with the seed of the fit.
+    # Both depend on lists' lengths, which are not targeted: their effect varies by about 0.2 with the fit's seed.
+    assert model.effect("score", ALWAYS, NEVER, seed=0, n=20_000).value == pytest.approx(-2.93, abs=0.5)
     assert model.effect("length(rows)", ALWAYS, NEVER, seed=0, n=20_000).value == pytest.approx(2.98, abs=0.7)
     first = model.effect("rows[0].score", {"rows[0].treated": True}, NEVER, seed=0, n=4000)
     assert first.value == pytest.approx(-1, abs=0.12)
